@@ -1,0 +1,135 @@
+"""Reading checkpoints without running their code, and loading them without silent gaps."""
+
+import pickle
+from collections import Counter
+from collections.abc import Collection, Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+StrPath = str | PathLike[str]
+
+# What training runs store beside their weights. Each is read as an inert placeholder.
+_BOOKKEEPING = (
+    "argparse.Namespace",
+    "builtins.getattr",
+    "mmengine.logging.history_buffer.HistoryBuffer",
+    "numpy.core.multiarray._reconstruct",
+    "numpy.core.multiarray.scalar",
+    "numpy._core.multiarray._reconstruct",
+    "numpy._core.multiarray.scalar",
+    "numpy.dtype",
+    "numpy.ndarray",
+)
+
+
+class WeightMismatchError(ValueError):
+    """A checkpoint does not fit the model that it is loaded into."""
+
+
+class _Placeholder:
+    def __init__(self, *args: object) -> None:
+        pass
+
+    def __setstate__(self, state: object) -> None:
+        pass
+
+
+def find_checkpoint(path: StrPath) -> Path:
+    """Return ``path`` if it is a file, or the latest checkpoint if it is a run's work directory."""
+    path = Path(path).expanduser()
+    pointer = path / "last_checkpoint"
+    if pointer.is_file():
+        # mmengine records an absolute path, which goes stale when the directory is moved.
+        path = path / Path(pointer.read_text().strip()).name
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"No checkpoint at {path}: expected a file, or the work directory of a run "
+            "that has saved one."
+        )
+    return path
+
+
+def read_weights(path: StrPath) -> dict[str, Tensor]:
+    """Read the tensors of a safetensors file, a ``torch.save`` file or a work directory.
+
+    Raises:
+        ValueError: If the file is damaged, or holds objects that could run code when unpickled.
+    """
+    path = find_checkpoint(path)
+    try:
+        if path.suffix == ".safetensors":
+            return load_file(path)
+        # One class per name: torch keeps a single name for each class that it allows.
+        placeholders = [(type(name, (_Placeholder,), {}), name) for name in _BOOKKEEPING]
+        with torch.serialization.safe_globals([*placeholders]):
+            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, OSError) as error:
+        raise ValueError(
+            f"Cannot read {path}: it is damaged, is no checkpoint, or holds Python objects that "
+            "are unsafe to load. If you trust it, save its state dict alone and pass that file."
+        ) from error
+    return weights_of(checkpoint, path)
+
+
+def weights_of(checkpoint: Any, source: StrPath) -> dict[str, Tensor]:
+    """Take the state dict out of a loaded checkpoint, without DDP's ``module.`` prefix."""
+    if isinstance(checkpoint, Mapping):
+        state = checkpoint.get("state_dict", checkpoint.get("model", checkpoint))
+        if isinstance(state, Mapping) and all(isinstance(v, Tensor) for v in state.values()):
+            return {key.removeprefix("module."): value for key, value in state.items()}
+    raise ValueError(f"{source} holds no state dict, at its top or under 'state_dict' or 'model'.")
+
+
+def under_prefix(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """Keep the keys that start with ``prefix``, and remove it from them."""
+    return {k.removeprefix(prefix): v for k, v in state.items() if k.startswith(prefix)}
+
+
+def likely_prefix(wanted: Collection[str], found: Collection[str]) -> str | None:
+    """Return the prefix that turns most ``wanted`` keys into ``found`` ones, if any does."""
+    votes = Counter(
+        key[:start]
+        for key in found
+        for start in (0, *(i + 1 for i, char in enumerate(key) if char == "."))
+        if key[start:] in wanted
+    )
+    return votes.most_common(1)[0][0] if votes else None
+
+
+def list_keys(keys: Collection[str], limit: int = 8) -> str:
+    """Name the first few keys and count the rest."""
+    rest = f" and {len(keys) - limit} more" if len(keys) > limit else ""
+    return ", ".join(list(keys)[:limit]) + rest
+
+
+def load_weights(module: nn.Module, state: Mapping[str, Tensor], source: StrPath) -> None:
+    """Load ``state``, which must hold exactly the module's tensors.
+
+    Raises:
+        WeightMismatchError: Naming the keys that differ and, if one explains it, the prefix.
+    """
+    own = module.state_dict()
+    missing = [key for key in own if key not in state]
+    unexpected = [key for key in state if key not in own]
+    lines = [f"The weights in {source} do not match {type(module).__name__}."]
+    if missing:
+        lines.append(f"Not in the file: {list_keys(missing)}.")
+    if unexpected:
+        lines.append(f"Not in the model: {list_keys(unexpected)}.")
+    if prefix := likely_prefix(set(missing), unexpected):
+        lines.append(f"The file's keys seem to carry the prefix '{prefix}'.")
+    elif prefix := likely_prefix(set(unexpected), missing):
+        lines.append(f"The file's keys seem to lack the prefix '{prefix}'.")
+    if missing or unexpected:
+        raise WeightMismatchError("\n".join(lines))
+    try:
+        # Shapes are left to torch, because a module may resize a tensor while loading it.
+        module.load_state_dict(state)
+    except RuntimeError as error:
+        raise WeightMismatchError("\n".join(lines + str(error).splitlines()[1:9])) from None

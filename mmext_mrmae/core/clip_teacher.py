@@ -1,0 +1,101 @@
+"""CLIP teachers, through open_clip."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import open_clip
+import torch
+from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
+from torch import Tensor
+from torch.nn import functional as F
+
+from mmext.weights import find_checkpoint
+from mmext_mrmae.core.position import resample
+from mmext_mrmae.core.teacher import Teacher, class_attention
+
+
+class ClipTeacher(Teacher):
+    """The image tower of an open_clip ViT.
+
+    Args:
+        name: The open_clip architecture.
+        pretrained: The open_clip tag of the weights. It fixes the activation and the input
+            normalisation, also when ``checkpoint`` is given. None is for a CLIP of your own.
+        checkpoint: A local file with the weights, instead of the download.
+        projected: Apply CLIP's output projection to the tokens, as MILAN does.
+        input_size: See ``Teacher``.
+        model_kwargs: Further arguments of ``open_clip.create_model``.
+    """
+
+    def __init__(
+        self,
+        name: str = "ViT-B-16",
+        pretrained: str | None = "openai",
+        checkpoint: str | None = None,
+        projected: bool = False,
+        input_size: int | Sequence[int] | None = None,
+        model_kwargs: Mapping[str, Any] | None = None,
+    ) -> None:
+        visual = _load_image_tower(name, pretrained, checkpoint, model_kwargs or {})
+        super().__init__(
+            width=visual.proj.shape[1 if projected else 0],
+            patch_size=visual.patch_size[0],
+            mean=visual.preprocess_cfg["mean"],
+            std=visual.preprocess_cfg["std"],
+            input_size=input_size,
+        )
+        self.visual = visual
+        self.projected = projected
+
+    def encode(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        # The tower's own forward takes one input size only, and returns no attention.
+        visual = self.visual
+        x = visual.conv1(images)
+        table = visual.positional_embedding[None]
+        positions = resample(table[:, 1:], tuple(visual.grid_size), tuple(x.shape[2:]))
+        class_token = (visual.class_embedding + table[:, :1]).expand(len(x), -1, -1)
+        x = visual.ln_pre(torch.cat([class_token, x.flatten(2).transpose(1, 2) + positions], 1))
+        *blocks, last = visual.transformer.resblocks
+        for block in blocks:
+            x = block(x)
+
+        normed, heads = last.ln_1(x), (last.attn.num_heads, -1)
+        weights, biases = last.attn.in_proj_weight.chunk(3), last.attn.in_proj_bias.chunk(3)
+        query = F.linear(normed[:, 0], weights[0], biases[0]).unflatten(-1, heads)
+        keys = F.linear(normed, weights[1], biases[1]).unflatten(-1, heads)
+
+        tokens = visual.ln_post(last(x))[:, 1:]
+        if self.projected:
+            tokens = tokens @ visual.proj
+        return tokens, class_attention(query, keys)[:, 1:]
+
+
+def _load_image_tower(
+    name: str, pretrained: str | None, checkpoint: str | None, model_kwargs: Mapping[str, Any]
+) -> VisionTransformer:
+    if open_clip.get_model_config(name) is None:
+        raise ValueError(f"Unknown CLIP teacher '{name}'. open_clip.list_models() has the names.")
+    if pretrained is None and checkpoint is None:
+        raise ValueError("A CLIP teacher needs weights: set pretrained or checkpoint.")
+    tag = open_clip.get_pretrained_cfg(name, pretrained) if pretrained is not None else {}
+    if pretrained is not None and not tag:
+        raise ValueError(
+            f"Unknown pretrained tag '{pretrained}' for the CLIP teacher {name}. Give one of "
+            f"{open_clip.list_pretrained_tags_by_model(name)}; a local file goes in checkpoint."
+        )
+    # open_clip only warns about a wrong activation, and knows nothing about a local file.
+    options = dict(
+        force_quick_gelu=tag.get("quick_gelu", False),
+        force_preprocess_cfg={key: tag[key] for key in ("mean", "std") if key in tag},
+    )
+    weights = str(find_checkpoint(checkpoint)) if checkpoint else pretrained
+    with torch.random.fork_rng(devices=[]):  # the choice of teacher must not reseed the student
+        visual = open_clip.create_model(name, weights, **{**options, **model_kwargs}).visual
+    if not (
+        isinstance(visual, VisionTransformer)
+        and visual.attn_pool is None
+        and visual.pool_type == "tok"
+        and type(visual.transformer.resblocks[-1]) is ResidualAttentionBlock
+    ):
+        raise ValueError(f"The teacher must be a plain ViT read at its class token; {name} is not.")
+    return visual

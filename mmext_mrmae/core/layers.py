@@ -1,0 +1,130 @@
+"""The blocks of the encoder and decoder. All tensors are channels-last.
+
+A conv layer takes whole maps (N, H, W, C) or, in pre-training, only the visible patches
+(N, K, side, side, C). Parameter names and shapes are those of the authors' checkpoints.
+"""
+
+from timm.layers import DropPath
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from mmext_mrmae.core.masking import Mask, take, take_cells
+
+CONV_NORM_EPS = 1e-5
+TOKEN_NORM_EPS = 1e-6
+
+
+class PatchConv(nn.Conv2d):
+    """A conv whose kernel equals its stride, as one matrix product on (..., H, W, C)."""
+
+    def __init__(self, in_channels: int, out_channels: int, side: int = 1) -> None:
+        super().__init__(in_channels, out_channels, side, stride=side)
+
+    def forward(self, x: Tensor) -> Tensor:
+        side = self.stride[0]
+        if side > 1:
+            x = x.unflatten(-3, (-1, side)).unflatten(-2, (-1, side)).transpose(-4, -3).flatten(-3)
+        return F.linear(x, self.weight.permute(0, 2, 3, 1).flatten(1), self.bias)
+
+
+class MaskedDepthwiseConv(nn.Conv2d):
+    """The 5x5 depthwise conv: the one step of a conv stage that mixes positions."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width, 5, padding=2, groups=width)
+
+    def forward(self, x: Tensor, mask: Mask | None = None) -> Tensor:
+        """With a mask, ``x`` holds the visible patches and the hidden ones count as zero."""
+        if mask is None:
+            return super().forward(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
+        batch, _, side, _, width = x.shape
+        height, columns = mask.grid[0] * side, mask.grid[1] * side
+        cells = mask.cells(side)
+        maps = x.new_zeros(batch * height * columns, width)
+        maps.index_put_((cells.flatten(),), x.flatten(0, -2))
+        return take_cells(self.forward(maps.view(batch, height, columns, width)), cells)
+
+
+class PatchEmbed(nn.Module):
+    """The entry of a stage. ``plain`` is a ViT's: the projection alone."""
+
+    def __init__(self, in_channels: int, width: int, stride: int, plain: bool = False) -> None:
+        super().__init__()
+        self.proj = PatchConv(in_channels, width, stride)
+        self.norm = nn.Identity() if plain else nn.LayerNorm(width, eps=CONV_NORM_EPS)
+        self.act = nn.Identity() if plain else nn.GELU()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.act(self.norm(self.proj(x)))
+
+
+class Mlp(nn.Module):
+    def __init__(self, width: int, ratio: float, layer: type[nn.Linear | PatchConv]) -> None:
+        super().__init__()
+        hidden = round(width * ratio)
+        self.fc1 = layer(width, hidden)
+        self.fc2 = layer(hidden, width)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.fc2(F.gelu(self.fc1(x)))
+
+
+class ConvBlock(nn.Module):
+    """A transformer block with a depthwise conv in the place of attention."""
+
+    def __init__(self, width: int, mlp_ratio: float, drop_path: float = 0.0) -> None:
+        super().__init__()
+        self.norm1 = nn.LayerNorm(width, eps=CONV_NORM_EPS)
+        self.conv1 = PatchConv(width, width)
+        self.attn = MaskedDepthwiseConv(width)
+        self.conv2 = PatchConv(width, width)
+        self.norm2 = nn.LayerNorm(width, eps=CONV_NORM_EPS)
+        self.mlp = Mlp(width, mlp_ratio, PatchConv)
+        self.drop_path = DropPath(drop_path)
+
+    def forward(self, x: Tensor, mask: Mask | None = None) -> Tensor:
+        x = x + self.drop_path(self.conv2(self.attn(self.conv1(self.norm1(x)), mask)))
+        return x + self.drop_path(self.mlp(self.norm2(x)))
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, num_heads: int) -> None:
+        super().__init__()
+        self.num_heads = num_heads
+        self.qkv = nn.Linear(width, 3 * width)
+        self.proj = nn.Linear(width, width)
+
+    def forward(self, x: Tensor, queries: Tensor | None = None) -> Tensor:
+        q, k, v = self.qkv(x).chunk(3, dim=-1)
+        if queries is not None:
+            q = take(q, queries)
+        q, k, v = (t.unflatten(-1, (self.num_heads, -1)).transpose(1, 2) for t in (q, k, v))
+        return self.proj(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+
+
+class TransformerBlock(nn.Module):
+    """A pre-norm ViT block on (N, L, C) tokens."""
+
+    def __init__(
+        self, width: int, num_heads: int, mlp_ratio: float = 4, drop_path: float = 0.0
+    ) -> None:
+        super().__init__()
+        self.norm1 = nn.LayerNorm(width, eps=TOKEN_NORM_EPS)
+        self.attn = Attention(width, num_heads)
+        self.norm2 = nn.LayerNorm(width, eps=TOKEN_NORM_EPS)
+        self.mlp = Mlp(width, mlp_ratio, nn.Linear)
+        self.drop_path = DropPath(drop_path)
+
+    def forward(self, x: Tensor, queries: Tensor | None = None) -> Tensor:
+        """With (N, K) ``queries``, compute and return only those tokens."""
+        attended = self.attn(self.norm1(x), queries)
+        x = (x if queries is None else take(x, queries)) + self.drop_path(attended)
+        return x + self.drop_path(self.mlp(self.norm2(x)))
+
+
+def init_linears(root: nn.Module) -> None:
+    """Give every linear layer MAE's initialisation. Convs keep PyTorch's."""
+    for module in root.modules():
+        if isinstance(module, nn.Linear):
+            nn.init.xavier_uniform_(module.weight)
+            nn.init.zeros_(module.bias)

@@ -1,0 +1,79 @@
+"""Which patches the student sees, and moving data between them and the whole image."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mmext_mrmae.core.arch import Grid
+
+SELECTIONS = ("top", "sample", "random")
+
+
+@dataclass(frozen=True)
+class Mask:
+    """A split of each image's patches, as row-major indices into ``grid``.
+
+    Attributes:
+        visible: (N, K) patches that the encoder sees, in the order of its outputs.
+        hidden: (N, rows * columns - K) the others, in the order of the decoder's outputs.
+    """
+
+    visible: Tensor
+    hidden: Tensor
+    grid: Grid
+
+    @classmethod
+    def from_scores(cls, scores: Tensor, grid: Grid, mask_ratio: float) -> "Mask":
+        """Keep the patches with the highest of (N, rows * columns) scores visible."""
+        total = grid[0] * grid[1]
+        count = int(total * (1 - mask_ratio) + 1e-6)  # 100 * (1 - 0.9) is just under 10
+        if not 0 < count < total:
+            raise ValueError(
+                f"mask_ratio={mask_ratio} leaves {count} of {total} patches visible; at least one "
+                "must be visible and one hidden. Use larger images or another ratio."
+            )
+        order = scores.argsort(dim=1, descending=True)
+        return cls(order[:, :count], order[:, count:], grid)
+
+    def cells(self, side: int) -> Tensor:
+        """Locate the visible cells in a batch of maps with side x side cells per patch.
+
+        Returns:
+            (N, K, side, side) indices into the maps' flattened (N, height, width).
+        """
+        rows, columns = self.grid
+        device = self.visible.device
+        image = torch.arange(len(self.visible), device=device)[:, None]
+        top = (image * rows + self.visible // columns) * side
+        left = self.visible % columns * side
+        offsets = torch.arange(side, device=device)
+        y = top[..., None, None] + offsets[:, None]
+        return y * (columns * side) + left[..., None, None] + offsets
+
+
+def selection_scores(attention: Tensor, selection: str) -> Tensor:
+    """Turn (N, patches) teacher attention into scores whose highest are to stay visible."""
+    if selection == "top":
+        return attention
+    # Exponential race: the top k are a draw without replacement, in proportion to attention.
+    return attention / torch.empty_like(attention).exponential_()
+
+
+def take(tokens: Tensor, index: Tensor) -> Tensor:
+    """Pick (N, K, C) from (N, L, C) tokens by (N, K) indices."""
+    image = torch.arange(len(index), device=index.device)[:, None]
+    return take_cells(tokens, index + image * tokens.shape[1])
+
+
+def take_cells(maps: Tensor, cells: Tensor) -> Tensor:
+    """Pick (*cells.shape, C) from channels-last maps by flat indices."""
+    return maps.flatten(0, -2).index_select(0, cells.flatten()).unflatten(0, cells.shape)
+
+
+def take_patches(images: Tensor, index: Tensor, side: int) -> Tensor:
+    """Cut the (N, K, side, side, C) patches at (N, K) indices from (N, C, H, W) images."""
+    patches = images.unflatten(3, (-1, side)).unflatten(2, (-1, side)).permute(0, 2, 4, 3, 5, 1)
+    image = torch.arange(len(index), device=index.device)[:, None]
+    columns = patches.shape[2]
+    return patches[image, index // columns, index % columns].contiguous()
