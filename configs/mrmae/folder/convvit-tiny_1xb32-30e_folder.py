@@ -1,0 +1,50 @@
+# Fine-tuning on one folder per class, sized for a CPU. Set data_root.
+_base_ = "convvit-base_1xb64-50e_folder.py"
+
+data_root = "data/my_pictures"
+# A checkpoint file, or the work directory of a pre-training run. None: random weights.
+checkpoint = "work_dirs/mrmae_convvit-tiny_1xb32-20e_folder"
+linked = dict(checkpoint=checkpoint)
+
+model = dict(
+    backbone=dict(arch="tiny", img_size=96, init_cfg=dict(checkpoint=checkpoint)),
+    neck=dict(in_channels=128),
+    head=dict(in_channels=128),
+)
+
+train_dataloader = dict(
+    batch_size=32,
+    num_workers=0,
+    pin_memory=False,
+    dataset=dict(
+        pipeline=[
+            dict(type="LoadImageFromFile"),
+            dict(
+                type="RandomResizedCrop", scale=96, crop_ratio_range=(0.35, 1.0), **_base_.bicubic
+            ),
+            dict(type="RandomFlip", prob=0.5),
+            dict(type="PackInputs"),
+        ]
+    ),
+)
+val_dataloader = dict(
+    num_workers=0,
+    pin_memory=False,
+    dataset=dict(
+        pipeline=[
+            dict(type="LoadImageFromFile"),
+            dict(type="ResizeEdge", scale=110, **_base_.bicubic),
+            dict(type="CenterCrop", crop_size=96),
+            dict(type="PackInputs"),
+        ]
+    ),
+)
+test_dataloader = val_dataloader
+
+optim_wrapper = dict(optimizer=dict(lr=1e-3), paramwise_cfg=dict(layer_decay_rate=0.9))
+# The two schedules multiply, so they fit any number of pictures and epochs.
+param_scheduler = [
+    dict(type="LinearLR", start_factor=0.01, end=30, by_epoch=False),
+    dict(type="CosineAnnealingLR", convert_to_iter_based=True),
+]
+train_cfg = dict(max_epochs=30, val_interval=5)

@@ -1,0 +1,45 @@
+# MR-MAE pre-training on a folder of unlabelled pictures, sized for a CPU. Set data_root.
+_base_ = "mrmae_convvit-base_1xb64-100e_folder.py"
+
+data_root = "data/my_pictures"
+
+model = dict(backbone=dict(arch="tiny", img_size=96), decoder=dict(width=64, depth=2, num_heads=2))
+
+train_dataloader = dict(
+    batch_size=32,
+    num_workers=0,
+    pin_memory=False,
+    dataset=dict(
+        pipeline=[
+            dict(type="LoadImageFromFile"),
+            dict(
+                type="RandomResizedCrop", scale=96, crop_ratio_range=(0.35, 1.0), **_base_.bicubic
+            ),
+            dict(type="RandomFlip", prob=0.5),
+            dict(type="PackInputs"),
+        ]
+    ),
+)
+test_dataloader = dict(
+    num_workers=0,
+    pin_memory=False,
+    dataset=dict(
+        dataset=dict(
+            pipeline=[
+                dict(type="LoadImageFromFile"),
+                dict(type="ResizeEdge", scale=110, **_base_.bicubic),
+                dict(type="CenterCrop", crop_size=96),
+                dict(type="PackInputs"),
+            ]
+        )
+    ),
+)
+
+optim_wrapper = dict(optimizer=dict(lr=1e-3))
+# The two schedules multiply, so they fit any number of pictures and epochs.
+param_scheduler = [
+    dict(type="LinearLR", start_factor=0.01, end=30, by_epoch=False),
+    dict(type="CosineAnnealingLR", convert_to_iter_based=True),
+]
+train_cfg = dict(max_epochs=20)
+default_hooks = dict(logger=dict(interval=10))

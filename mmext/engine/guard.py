@@ -1,0 +1,54 @@
+"""Stopping a diverged run while its checkpoints are still good."""
+
+import math
+from typing import Any
+
+from mmengine.hooks import CheckpointHook, Hook
+from mmengine.registry import HOOKS
+from mmengine.runner import Runner
+
+
+@HOOKS.register_module()
+class NonFiniteGuard(Hook):
+    """Stops on a lasting non-finite loss, and before non-finite weights would be saved.
+
+    It acts ahead of ``CheckpointHook``, which deletes old checkpoints before it writes a new one.
+
+    Args:
+        patience: Non-finite losses in a row that stop the run. fp16 recovers from a few.
+    """
+
+    priority = "NORMAL"
+
+    def __init__(self, patience: int = 10) -> None:
+        self.patience = patience
+        self._streak = 0
+
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: Any, outputs: dict[str, Any]
+    ) -> None:
+        self._streak = 0 if math.isfinite(outputs["loss"].item()) else self._streak + 1
+        if self._streak >= self.patience:
+            _stop(runner, f"The loss was not finite for {self._streak} iterations")
+        if self.is_last_train_iter(runner) or any(
+            self.every_n_train_iters(runner, hook.interval, hook.save_begin)
+            for hook in runner.hooks
+            if isinstance(hook, CheckpointHook) and not hook.by_epoch
+        ):
+            _check_weights(runner)
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        _check_weights(runner)
+
+
+def _check_weights(runner: Runner) -> None:
+    for name, tensor in runner.model.state_dict().items():
+        if not tensor.isfinite().all():
+            _stop(runner, f"{name} is not finite")
+
+
+def _stop(runner: Runner, cause: str) -> None:
+    raise FloatingPointError(
+        f"{cause}, at iteration {runner.iter + 1}. The checkpoints in {runner.work_dir} are "
+        "untouched. Lower the learning rate, or use bf16 or fp32 instead of fp16."
+    )

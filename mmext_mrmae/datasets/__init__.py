@@ -1,0 +1,6 @@
+"""Data sets registered in mmpretrain."""
+
+from mmext_mrmae.datasets.folder import ImageFolder
+from mmext_mrmae.datasets.knn import KNNDataset
+
+__all__ = ["ImageFolder", "KNNDataset"]

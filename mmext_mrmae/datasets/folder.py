@@ -1,0 +1,138 @@
+"""A user's own pictures, unlabelled or in one folder per class."""
+
+import hashlib
+import logging
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from mmengine.logging import print_log
+from mmpretrain.datasets import BaseDataset
+from mmpretrain.registry import DATASETS
+
+from mmext.images import IMAGE_SUFFIXES, is_clutter, list_images
+from mmext.weights import list_keys
+
+_SPLIT_NAMES = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation"),
+    "test": ("test", "testing"),
+}
+_HELD_OUT_SHARE = 0.2
+
+
+@DATASETS.register_module()
+class ImageFolder(BaseDataset):
+    """Pictures under ``data_root``, or under its ``train``, ``val`` and ``test`` folders.
+
+    Unlike in mmpretrain's ``CustomDataset``, every split takes its labels from the training
+    classes, so a class that is missing from ``val`` does not shift the others.
+
+    Args:
+        split: ``train``, ``val`` or ``test``. Without a test folder, ``test`` is ``val``. Without
+            a val folder, a fixed fifth of each class is held out of ``train`` for it.
+        with_label: If false, read all training pictures, at any depth.
+    """
+
+    def __init__(
+        self, data_root: str, split: str = "train", with_label: bool = True, **kwargs: Any
+    ) -> None:
+        if split not in _SPLIT_NAMES:
+            raise ValueError(f"split must be one of {', '.join(_SPLIT_NAMES)}; got '{split}'.")
+        root = Path(str(data_root)).expanduser()
+        if not root.is_dir():
+            raise FileNotFoundError(f"data_root is no folder: {root.absolute()}")
+        self._folders = _find_splits(root)
+        self.split = "val" if split == "test" and "test" not in self._folders else split
+        self.with_label = with_label
+        classes = _find_classes(self._folders["train"]) if with_label else None
+        super().__init__(ann_file="", data_root=str(root), classes=classes, **kwargs)
+
+    def load_data_list(self) -> list[dict[str, Any]]:
+        folder = self._folders.get(self.split, self._folders["train"])
+        images, others = list_images(folder)
+        if not images:
+            raise ValueError(_no_pictures(folder))
+        if others:
+            message = f"Skipping files in {folder} that are no pictures: {list_keys(others, 3)}"
+            print_log(message, "current", logging.WARNING)
+        if self.with_label:
+            rows = [
+                dict(img_path=os.path.join(folder, image), gt_label=label)
+                for label, members in enumerate(self._by_class(folder, images))
+                for image in self._own_share(members)
+            ]
+        else:
+            rows = [dict(img_path=os.path.join(folder, image)) for image in images]
+        if not rows:
+            raise ValueError(f"No class in {folder} has two pictures, so none can be held out.")
+        print_log(f"{self.split}: {len(rows)} of the {len(images)} pictures in {folder}", "current")
+        return rows
+
+    def _by_class(self, folder: Path, images: list[str]) -> list[list[str]]:
+        members: dict[str, list[str]] = {name: [] for name in self.CLASSES}
+        for image in images:
+            name, slash, _ = image.partition("/")
+            if not slash:
+                raise ValueError(f"{folder / image} is in no class folder.")
+            if name not in members:
+                raise ValueError(f"The class of {folder / name} is not in the training set.")
+            members[name].append(image)
+        empty = [name for name, paths in members.items() if not paths]
+        if empty and folder == self._folders["train"]:
+            raise ValueError(f"Class folders without pictures in {folder}: {list_keys(empty)}.")
+        return list(members.values())
+
+    def _own_share(self, members: list[str]) -> list[str]:
+        if "val" in self._folders or self.split == "test":
+            return members
+        # Ranking by a hash of the name moves few pictures across when others are added.
+        ranked = sorted(members, key=lambda path: hashlib.sha256(os.fsencode(path)).digest())
+        held = min(math.ceil(len(ranked) * _HELD_OUT_SHARE), len(ranked) - 1)
+        return sorted(ranked[:held] if self.split == "val" else ranked[held:])
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not is_clutter(path.name))
+
+
+def _find_splits(root: Path) -> dict[str, Path]:
+    subfolders = _subfolders(root)
+    splits = {
+        split: path
+        for path in subfolders
+        for split, names in _SPLIT_NAMES.items()
+        if path.name.lower() in names
+    }
+    if "train" not in splits:
+        return {"train": root}
+    # "train" is also a vehicle: beside other picture folders it may be a class, not a split.
+    others = [path.name for path in subfolders if path not in splits.values()]
+    if "val" not in splits and "test" not in splits:
+        with_pictures = [name for name in others if list_images(root / name)[0]]
+        if with_pictures and not _subfolders(splits["train"]):
+            return {"train": root}
+        if with_pictures:
+            raise ValueError(
+                f"In {root}, {splits['train'].name} could be the training split or one class "
+                f"beside {list_keys(with_pictures, 3)}. Put all training pictures in a train "
+                "folder, and those for validation in a val folder."
+            )
+    elif others:
+        message = f"Skipping folders in {root} that are no split: {list_keys(others, 3)}"
+        print_log(message, "current", logging.WARNING)
+    return splits
+
+
+def _find_classes(folder: Path) -> list[str]:
+    classes = [path.name for path in _subfolders(folder)]
+    if len(classes) >= 2:
+        return classes
+    if not list_images(folder)[0]:
+        raise ValueError(_no_pictures(folder))
+    raise ValueError(f"Labels need one folder per class, at least two; {folder} has {classes}.")
+
+
+def _no_pictures(folder: Path) -> str:
+    return f"No pictures in {folder.absolute()}. These are read: {' '.join(IMAGE_SUFFIXES)}."

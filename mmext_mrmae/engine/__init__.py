@@ -1,0 +1,6 @@
+"""Hooks registered in mmpretrain."""
+
+from mmext_mrmae.engine.class_names import ClassNamesGuard
+from mmext_mrmae.engine.reconstruction import ReconstructionHook
+
+__all__ = ["ClassNamesGuard", "ReconstructionHook"]

@@ -1,0 +1,38 @@
+"""Keeping a classifier's outputs tied to the classes that it was trained on."""
+
+from typing import Any
+
+from mmengine.hooks import Hook
+from mmengine.runner import Runner
+from mmpretrain.registry import HOOKS
+
+
+@HOOKS.register_module()
+class ClassNamesGuard(Hook):
+    """Refuses to test or resume on other classes than the checkpoint's.
+
+    Labels are positions in the sorted folder names, so renaming a folder can reorder them.
+    """
+
+    def __init__(self) -> None:
+        self._trained_on: tuple[str, ...] | None = None
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        self._trained_on = checkpoint.get("meta", {}).get("dataset_meta", {}).get("classes")
+
+    def before_train(self, runner: Runner) -> None:
+        if runner.iter > 0:
+            self._check(runner.train_dataloader.dataset)
+        self._trained_on = None
+
+    def before_test(self, runner: Runner) -> None:
+        self._check(runner.test_dataloader.dataset)
+
+    def _check(self, dataset: Any) -> None:
+        pairs = zip(self._trained_on or (), dataset.metainfo["classes"], strict=False)
+        for label, (trained, found) in enumerate(pairs):
+            if trained != found:
+                raise ValueError(
+                    f"Label {label} is '{trained}' in the checkpoint but '{found}' in the data. "
+                    "Give the class folders the names that they had in training."
+                )

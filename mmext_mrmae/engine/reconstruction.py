@@ -1,0 +1,41 @@
+"""Pictures of pre-training, through mmengine's visualiser."""
+
+from typing import Any
+
+import torch
+from mmengine.dist import master_only
+from mmengine.hooks import Hook
+from mmengine.model import is_model_wrapper
+from mmengine.runner import Runner
+from mmpretrain.registry import HOOKS
+
+from mmext_mrmae.core.picture import draw_pretext
+
+
+@HOOKS.register_module()
+class ReconstructionHook(Hook):
+    """Draws input, mask, teacher attention and reconstruction for an epoch's last batch.
+
+    Args:
+        interval: Epochs between pictures. The last epoch always has one.
+        count: Images in a picture.
+    """
+
+    def __init__(self, interval: int = 10, count: int = 6) -> None:
+        self.interval = interval
+        self.count = count
+
+    @master_only
+    def after_train_iter(
+        self, runner: Runner, batch_idx: int, data_batch: dict[str, Any], outputs: Any
+    ) -> None:
+        ends_epoch = self.end_of_epoch(runner.train_dataloader, batch_idx)
+        due = ends_epoch and self.every_n_epochs(runner, self.interval)
+        if not (due or self.is_last_train_iter(runner)):
+            return
+        model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+        images = model.data_preprocessor(dict(inputs=data_batch["inputs"][: self.count]))["inputs"]
+        # Drawing a mask must not change the masks that training draws next.
+        with torch.random.fork_rng(devices=[images.device] if images.is_cuda else []):
+            picture = draw_pretext(model.task, model.backbone, images)
+        runner.visualizer.add_image("reconstruction", picture, step=runner.epoch + 1)

@@ -1,0 +1,5 @@
+"""Metrics registered in mmpretrain."""
+
+from mmext_mrmae.evaluation.knn import KNNAccuracy
+
+__all__ = ["KNNAccuracy"]

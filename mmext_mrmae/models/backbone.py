@@ -1,0 +1,56 @@
+"""The encoder as a registered backbone."""
+
+from typing import Any
+
+from mmengine.logging import print_log
+from mmengine.model import BaseModule
+from mmpretrain.registry import MODELS
+
+from mmext.weights import find_checkpoint, load_weights
+from mmext_mrmae.core.checkpoint import read_backbone
+from mmext_mrmae.core.encoder import ConvViT
+
+
+@MODELS.register_module()
+class ConvMAE(ConvViT, BaseModule):
+    """``ConvViT`` for OpenMMLab configs; see it for the other arguments.
+
+    Args:
+        init_cfg: ``dict(type='Pretrained', checkpoint=...)``, with a file (ours or the authors')
+            or a run's work directory. ``prefix`` is found from the keys unless it is given.
+            Unlike mmengine's, this load is strict.
+    """
+
+    is_init: bool
+
+    def __init__(self, *args: Any, init_cfg: dict[str, Any] | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if init_cfg is not None and not (
+            isinstance(init_cfg, dict)
+            and init_cfg.get("type", "Pretrained") == "Pretrained"
+            and "checkpoint" in init_cfg
+        ):
+            raise ValueError(
+                f"init_cfg must be dict(type='Pretrained', checkpoint=...); got {init_cfg}."
+            )
+        self.init_cfg = init_cfg
+
+    def init_weights(self) -> None:
+        """Load the checkpoint, if there is one. Random weights are set on construction."""
+        if self.is_init:
+            return
+        init_cfg = self.init_cfg or {}
+        if init_cfg.get("checkpoint") is None:
+            print_log("The ConvMAE backbone starts from random weights.", "current")
+        else:
+            try:
+                path = find_checkpoint(init_cfg["checkpoint"])
+            except FileNotFoundError as error:
+                raise FileNotFoundError(
+                    f"{error} Set checkpoint to the pre-trained weights, or to None to train from "
+                    "random ones."
+                ) from None
+            state = read_backbone(path, init_cfg.get("prefix"), self.arch.num_heads)
+            load_weights(self, state, path)
+            print_log(f"Loaded all {len(state)} backbone tensors from {path}", "current")
+        self.is_init = True

@@ -1,0 +1,9 @@
+#!/usr/bin/env python
+"""Train any config. Run ``tools/train.py CONFIG --help`` for the options."""
+
+import sys
+
+from mmext.launch import run_toolbox_script
+
+if __name__ == "__main__":
+    run_toolbox_script("train", sys.argv[1:])
