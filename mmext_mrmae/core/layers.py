@@ -4,14 +4,28 @@ A conv layer takes whole maps (N, H, W, C) or, in pre-training, only the visible
 (N, K, side, side, C). Parameter names and shapes are those of the authors' checkpoints.
 """
 
+from collections.abc import Callable
+
+import torch
 from timm.layers import DropPath
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 
-from mmext_mrmae.core.masking import Mask, take, take_cells
+from mmext_mrmae.core.masking import Mask, take
 
 CONV_NORM_EPS = 1e-5
 TOKEN_NORM_EPS = 1e-6
+
+
+def _recomputed(function: Callable[..., Tensor], *args: Tensor) -> Tensor:
+    """Call a cheap step followed by one layer, keeping only ``args`` for the backward pass.
+
+    The cheap step is redone then. The layer is not: torch stops once it has the layer's input.
+    """
+    if not torch.is_grad_enabled():
+        return function(*args)
+    return checkpoint(function, *args, use_reentrant=False, preserve_rng_state=False)
 
 
 class PatchConv(nn.Conv2d):
@@ -37,12 +51,15 @@ class MaskedDepthwiseConv(nn.Conv2d):
         """With a mask, ``x`` holds the visible patches and the hidden ones count as zero."""
         if mask is None:
             return super().forward(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        batch, _, side, _, width = x.shape
-        height, columns = mask.grid[0] * side, mask.grid[1] * side
-        cells = mask.cells(side)
-        maps = x.new_zeros(batch * height * columns, width)
-        maps.index_put_((cells.flatten(),), x.flatten(0, -2))
-        return take_cells(self.forward(maps.view(batch, height, columns, width)), cells)
+        windows = mask.windows(x.shape[2], margin=self.kernel_size[0] // 2)
+        return _recomputed(self._convolve_windows, x, windows)
+
+    def _convolve_windows(self, x: Tensor, windows: Tensor) -> Tensor:
+        cells = F.pad(x.flatten(0, -2), (0, 0, 0, 1))
+        # As a padding index, the zero row takes no gradient; most margin cells point at it.
+        framed = F.embedding(windows, cells, padding_idx=-1).permute(0, 3, 1, 2)
+        output = F.conv2d(framed, self.weight, self.bias, groups=self.groups)
+        return output.permute(0, 2, 3, 1).unflatten(0, x.shape[:2])
 
 
 class PatchEmbed(nn.Module):
@@ -66,7 +83,7 @@ class Mlp(nn.Module):
         self.fc2 = layer(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.fc2(F.gelu(self.fc1(x)))
+        return _recomputed(lambda hidden: self.fc2(F.gelu(hidden)), self.fc1(x))
 
 
 class ConvBlock(nn.Module):

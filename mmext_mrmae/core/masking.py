@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from mmext_mrmae.core.arch import Grid
 
@@ -50,6 +51,22 @@ class Mask:
         offsets = torch.arange(side, device=device)
         y = top[..., None, None] + offsets[:, None]
         return y * (columns * side) + left[..., None, None] + offsets
+
+    def windows(self, side: int, margin: int) -> Tensor:
+        """Frame each visible patch with ``margin`` cells of its surroundings.
+
+        Returns:
+            (N * K, side + 2 * margin, side + 2 * margin) indices into the flattened visible
+            cells. A hidden cell, or one outside the image, gets the index after the last.
+        """
+        (rows, columns), device = self.grid, self.visible.device
+        cells = self.cells(side).flatten()
+        index = cells.new_full((len(self.visible), rows * side, columns * side), len(cells))
+        index.view(-1)[cells] = torch.arange(len(cells), device=device)
+        index = F.pad(index, (margin,) * 4, value=len(cells))
+        framed = index.unfold(1, side + 2 * margin, side).unfold(2, side + 2 * margin, side)
+        image = torch.arange(len(index), device=device)[:, None]
+        return framed[image, self.visible // columns, self.visible % columns].flatten(0, 1)
 
 
 def selection_scores(attention: Tensor, selection: str) -> Tensor:

@@ -3,7 +3,7 @@ _base_ = "convvit-base_1xb64-50e_folder.py"
 
 data_root = "data/my_pictures"
 # A checkpoint file, or the work directory of a pre-training run. None: random weights.
-checkpoint = "work_dirs/mrmae_convvit-tiny_1xb32-20e_folder"
+checkpoint = "work_dirs/mrmae_convvit-tiny_1xb16-15e_folder"
 linked = dict(checkpoint=checkpoint)
 
 model = dict(

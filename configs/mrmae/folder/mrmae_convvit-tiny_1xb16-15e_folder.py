@@ -6,7 +6,7 @@ data_root = "data/my_pictures"
 model = dict(backbone=dict(arch="tiny", img_size=96), decoder=dict(width=64, depth=2, num_heads=2))
 
 train_dataloader = dict(
-    batch_size=32,
+    batch_size=16,
     num_workers=0,
     pin_memory=False,
     dataset=dict(
@@ -38,8 +38,7 @@ test_dataloader = dict(
 optim_wrapper = dict(optimizer=dict(lr=1e-3))
 # The two schedules multiply, so they fit any number of pictures and epochs.
 param_scheduler = [
-    dict(type="LinearLR", start_factor=0.01, end=30, by_epoch=False),
+    dict(type="LinearLR", start_factor=0.01, end=50, by_epoch=False),
     dict(type="CosineAnnealingLR", convert_to_iter_based=True),
 ]
-train_cfg = dict(max_epochs=20)
-default_hooks = dict(logger=dict(interval=10))
+train_cfg = dict(max_epochs=15)

@@ -1,5 +1,5 @@
 # Pre-training on class folders, with the kNN accuracy along the way. Set data_root.
-_base_ = "mrmae_convvit-tiny_1xb32-20e_folder.py"
+_base_ = "mrmae_convvit-tiny_1xb16-15e_folder.py"
 
 data_root = "data/my_pictures"
 

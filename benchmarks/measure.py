@@ -1,0 +1,59 @@
+"""Timing and activation counting for training steps."""
+
+import platform
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+
+@dataclass
+class Step:
+    """A model, and the forward pass that returns its loss."""
+
+    model: nn.Module
+    loss: Callable[[], Tensor]
+
+    def seconds(self) -> float:
+        """Time one forward and backward pass."""
+        self.model.zero_grad()
+        start = _now()
+        self.loss().backward()
+        return _now() - start
+
+    def saved_bytes(self) -> int:
+        """Count the memory that a forward pass keeps for backward, parameters aside."""
+        sizes = {}
+
+        def note(tensor: Tensor) -> Tensor:
+            sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor.detach()
+
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            self.loss()
+        for parameter in self.model.parameters():
+            sizes.pop(parameter.untyped_storage().data_ptr(), None)
+        return sum(sizes.values())
+
+
+def alternate(steps: Mapping[str, Step], rounds: int) -> dict[str, list[float]]:
+    """Time the steps in turn, so that drift hits all alike. A first round warms up."""
+    times = [{name: step.seconds() for name, step in steps.items()} for _ in range(rounds + 1)]
+    return {name: [row[name] for row in times[1:]] for name in steps}
+
+
+def describe_machine(device: str) -> str:
+    if device == "cpu":
+        features = torch.backends.cpu.get_cpu_capability()
+        hardware = f"{platform.machine()} CPU ({features}), {torch.get_num_threads()} threads"
+    else:
+        hardware = torch.cuda.get_device_name(device)
+    return f"{hardware}, torch {torch.__version__}"
+
+
+def _now() -> float:
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter()

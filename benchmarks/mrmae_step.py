@@ -1,0 +1,76 @@
+"""One pre-training step at 224 px: the dense baseline, our ConvMAE, and MR-MAE with CLIP."""
+
+from collections.abc import Callable, Sequence
+from statistics import median
+
+import torch
+import typer
+from torch import Tensor, nn
+
+from benchmarks.dense_convmae import DenseConvMAE
+from benchmarks.measure import Step, alternate, describe_machine
+from mmext_mrmae.core.arch import get_arch
+from mmext_mrmae.core.clip_teacher import ClipTeacher
+from mmext_mrmae.core.encoder import ConvViT
+from mmext_mrmae.core.pretext import PretextTask
+from mmext_mrmae.core.teacher import Teacher
+
+DECODER = dict(width=512, depth=8, num_heads=16)
+
+
+def build_steps(arch: str, batch: int, bf16: bool, teacher: bool, device: str) -> dict[str, Step]:
+    torch.manual_seed(0)
+    images = torch.randn(batch, 3, 224, 224, device=device)
+
+    def step(model: nn.Module, loss: Callable[[], Tensor]) -> Step:
+        autocast = torch.autocast(images.device.type, torch.bfloat16, enabled=bf16)
+        return Step(model.to(device), autocast(loss))
+
+    def dense() -> Step:
+        model = DenseConvMAE(get_arch(arch), (224, 224), DECODER)
+        return step(
+            model,
+            lambda: model(images, torch.rand(batch, 196, device=device).argsort()[:, :49])[0],
+        )
+
+    def ours(teachers: Sequence[Teacher]) -> Step:
+        encoder = ConvViT(arch)
+        encoder.pos_embed.requires_grad_(False)
+        task = PretextTask(encoder.arch, teachers, decoder=DECODER)
+        return step(
+            nn.ModuleList([encoder, task]),
+            lambda: torch.stack([*task(encoder, images).losses.values()]).sum(),
+        )
+
+    steps = {"dense baseline": dense(), "ConvMAE": ours([])}
+    if teacher:
+        steps["MR-MAE with CLIP"] = ours([ClipTeacher()])
+    return steps
+
+
+def main(
+    arch: str = "base",
+    batch: int = 8,
+    rounds: int = 7,
+    bf16: bool = False,
+    teacher: bool = True,
+    device: str = "cpu",
+) -> None:
+    """Print the time and the saved activations of a forward and backward pass."""
+    steps = build_steps(arch, batch, bf16, teacher, device)
+    saved = {name: step.saved_bytes() / batch / 2**20 for name, step in steps.items()}
+    times = alternate(steps, rounds)
+    print(f"{arch}, batch {batch}, {'bf16' if bf16 else 'fp32'}; {describe_machine(device)}\n")
+    print("| Step | Seconds | Speed-up (range) | Saved MiB per image | Share |")
+    print("|---|---|---|---|---|")
+    for name in steps:
+        ratios = [a / b for a, b in zip(times["dense baseline"], times[name], strict=True)]
+        print(
+            f"| {name} | {median(times[name]):.2f} "
+            f"| {median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f}) "
+            f"| {saved[name]:.0f} | {saved[name] / saved['dense baseline']:.2f}x |"
+        )
+
+
+if __name__ == "__main__":
+    typer.run(main)

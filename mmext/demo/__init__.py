@@ -1,0 +1,21 @@
+"""The demo. Each part is a module with ``run(folder) -> list[Result]``, imported when used."""
+
+from collections.abc import Iterable
+from enum import Enum
+from importlib import import_module
+from pathlib import Path
+
+from mmext.demo.report import report
+
+
+class Part(str, Enum):
+    mrmae = "mrmae"
+
+
+def run_demo(parts: Iterable[Part], work_dir: Path) -> None:
+    """Run each part in its own folder under ``work_dir``, and report them together."""
+    results = {
+        part.value: import_module(f"mmext.demo.{part.value}").run(work_dir.absolute() / part.value)
+        for part in parts
+    }
+    report(results, work_dir)
