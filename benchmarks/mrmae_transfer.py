@@ -1,13 +1,12 @@
 """What pre-training is worth on a folder of classes, with the tiny model at equal steps."""
 
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import typer
 
-REPO = Path(__file__).parents[1]
+from benchmarks.tools import REPO, run_tool
+
 PRETRAIN = REPO / "configs/mrmae/folder/mrmae_convvit-tiny_knn_1xb16-15e_folder.py"
 FINETUNE = REPO / "configs/mrmae/folder/convvit-tiny_1xb32-30e_folder.py"
 RUNS = {
@@ -20,8 +19,7 @@ RUNS = {
 
 def train(config: Path, work_dir: Path, options: list[str], metric: str) -> float:
     """Run ``tools/train.py``, and return the metric after the last epoch."""
-    command = [sys.executable, REPO / "tools/train.py", config, "--work-dir", work_dir]
-    subprocess.run([*map(str, command), "--cfg-options", *options], check=True, stdout=sys.stderr)
+    run_tool("train", config, "--work-dir", work_dir, "--cfg-options", *options)
     log = max(work_dir.glob("*/vis_data/scalars.json"))
     rows = map(json.loads, log.read_text().splitlines())
     return [row[metric] for row in rows if metric in row][-1]

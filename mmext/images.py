@@ -1,8 +1,13 @@
 """Listing the pictures in a folder that nobody cleaned."""
 
+import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
+
+from mmengine.logging import print_log
+
+from mmext.messages import name_some
 
 IMAGE_SUFFIXES = (
     ".bmp",
@@ -19,30 +24,55 @@ IMAGE_SUFFIXES = (
 _SYSTEM_NAMES = {"__macosx", "@eadir", "desktop.ini", "thumbs.db"}
 
 
-def is_clutter(name: str) -> bool:
-    """Whether a file or folder is hidden, or was left by a file manager or an archiver."""
-    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+def find_images(folder: Path) -> list[str]:
+    """Return the pictures under ``folder`` as sorted relative paths, following links.
 
+    Hidden files and those of file managers are ignored. Other files are named in a warning.
 
-def list_images(folder: Path) -> tuple[list[str], list[str]]:
-    """Return the pictures under ``folder`` and the other files, as sorted relative paths.
-
-    Links are followed. Clutter is in neither list.
+    Raises:
+        ValueError: If there is no picture.
     """
     images: list[str] = []
     others: list[str] = []
-    for path in sorted(_walk(str(folder), "", ())):
-        (images if path.lower().endswith(IMAGE_SUFFIXES) else others).append(path)
-    return images, others
+    for path in sorted(_walk(str(folder))):
+        (images if _is_image(path) else others).append(path)
+    if not images:
+        suffixes = " ".join(IMAGE_SUFFIXES)
+        raise ValueError(f"No pictures in {folder.absolute()}. These are read: {suffixes}.")
+    warn_skipped(folder, others, "no pictures")
+    return images
 
 
-def _walk(folder: str, prefix: str, ancestors: tuple[str, ...]) -> Iterator[str]:
+def has_images(folder: Path) -> bool:
+    return any(map(_is_image, _walk(str(folder))))
+
+
+def subfolders(folder: Path) -> list[Path]:
+    """Return the folders directly inside ``folder``, sorted and without clutter."""
+    return sorted(path for path in folder.iterdir() if path.is_dir() and not _is_clutter(path.name))
+
+
+def warn_skipped(folder: Path, names: Collection[str], what_they_are: str) -> None:
+    if names:
+        message = f"Skipping what are {what_they_are} in {folder}: {name_some(names, 3)}"
+        print_log(message, "current", logging.WARNING)
+
+
+def _is_image(path: str) -> bool:
+    return path.lower().endswith(IMAGE_SUFFIXES)
+
+
+def _is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_NAMES
+
+
+def _walk(folder: str, prefix: str = "", ancestors: tuple[str, ...] = ()) -> Iterator[str]:
     real = os.path.realpath(folder)
     if real in ancestors:  # a link back up the tree
         return
     with os.scandir(folder) as entries:
         for entry in entries:
-            if is_clutter(entry.name):
+            if _is_clutter(entry.name):
                 continue
             if entry.is_dir():
                 yield from _walk(entry.path, f"{prefix}{entry.name}/", (*ancestors, real))

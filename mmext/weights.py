@@ -12,6 +12,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from mmext.messages import name_some
+
 StrPath = str | PathLike[str]
 
 # What training runs store beside their weights. Each is read as an inert placeholder.
@@ -102,12 +104,6 @@ def likely_prefix(wanted: Collection[str], found: Collection[str]) -> str | None
     return votes.most_common(1)[0][0] if votes else None
 
 
-def list_keys(keys: Collection[str], limit: int = 8) -> str:
-    """Name the first few keys and count the rest."""
-    rest = f" and {len(keys) - limit} more" if len(keys) > limit else ""
-    return ", ".join(list(keys)[:limit]) + rest
-
-
 def load_weights(module: nn.Module, state: Mapping[str, Tensor], source: StrPath) -> None:
     """Load ``state``, which must hold exactly the module's tensors.
 
@@ -119,9 +115,9 @@ def load_weights(module: nn.Module, state: Mapping[str, Tensor], source: StrPath
     unexpected = [key for key in state if key not in own]
     lines = [f"The weights in {source} do not match {type(module).__name__}."]
     if missing:
-        lines.append(f"Not in the file: {list_keys(missing)}.")
+        lines.append(f"Not in the file: {name_some(missing)}.")
     if unexpected:
-        lines.append(f"Not in the model: {list_keys(unexpected)}.")
+        lines.append(f"Not in the model: {name_some(unexpected)}.")
     if prefix := likely_prefix(set(missing), unexpected):
         lines.append(f"The file's keys seem to carry the prefix '{prefix}'.")
     elif prefix := likely_prefix(set(unexpected), missing):

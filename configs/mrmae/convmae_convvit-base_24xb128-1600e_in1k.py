@@ -3,7 +3,7 @@ _base_ = [
     "../_base_/models/convmae_pretrain.py",
     "../_base_/datasets/imagenet_pretrain.py",
     "../_base_/schedules/adamw_pretrain.py",
-    "../_base_/mmpretrain_runtime.py",
+    "../_base_/mrmae_runtime.py",
 ]
 
 # The rate is per 256 images, and is scaled to the total batch of the run.

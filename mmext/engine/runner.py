@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from mmext.engine.amp import fit_amp_to_device
 from mmext.engine.settings import resolve
-from mmext.weights import list_keys, load_weights, weights_of
+from mmext.messages import name_some
+from mmext.weights import load_weights, weights_of
 
 
 @RUNNERS.register_module()
@@ -51,7 +52,8 @@ class MMExtRunner(Runner):
     def load_checkpoint(self, filename: str, map_location: Any = "cpu") -> dict[str, Any]:
         """Load a checkpoint that must match the model, where mmengine would only warn.
 
-        With ``load_from`` in training, only the backbone must match: the heads may be new.
+        With ``load_from`` in training, only the backbone must match: the heads may be new. A model
+        with an ``adapt_checkpoint(state) -> state`` method first translates foreign keys.
         """
         checkpoint = CheckpointLoader.load_checkpoint(filename, map_location)
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
@@ -59,6 +61,8 @@ class MMExtRunner(Runner):
         while is_model_wrapper(model) or isinstance(model, BaseTTAModel):
             model = model.module
         state = weights_of(checkpoint, filename)
+        if hasattr(model, "adapt_checkpoint"):
+            state = model.adapt_checkpoint(state)
         if self._starts_from_other_task and any(key.startswith("backbone.") for key in state):
             state = self._with_new_heads(model, state)
         load_weights(model, state, filename)
@@ -75,7 +79,7 @@ class MMExtRunner(Runner):
         }
         new = {k: v for k, v in own.items() if k not in usable and not k.startswith("backbone.")}
         if unused := [key for key in state if key not in usable]:
-            self.logger.info(f"Not used from the checkpoint: {list_keys(unused)}")
+            self.logger.info(f"Not used from the checkpoint: {name_some(unused)}")
         if new:
-            self.logger.info(f"Newly initialised: {list_keys(new)}")
+            self.logger.info(f"Newly initialised: {name_some(new)}")
         return {**usable, **new}

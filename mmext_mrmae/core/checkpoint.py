@@ -6,11 +6,11 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
+from mmext.messages import name_some
 from mmext.weights import (
     StrPath,
     WeightMismatchError,
     likely_prefix,
-    list_keys,
     load_weights,
     read_weights,
     under_prefix,
@@ -73,7 +73,7 @@ def read_backbone(
         hint = "" if found in (None, prefix) else f" The likely prefix is '{found}'."
         raise WeightMismatchError(
             f"{path} has no ConvMAE backbone under the prefix '{prefix}': it lacks "
-            f"{list_keys(missing)}. Its keys are {list_keys(everything, 4)}.{hint}"
+            f"{name_some(missing)}. Its keys are {name_some(everything, 4)}.{hint}"
         )
     state = {key: value for key, value in state.items() if not key.startswith(_HEAD_KEYS)}
     if "layout" not in state:

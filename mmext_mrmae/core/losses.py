@@ -13,7 +13,7 @@ def patch_statistics(patches: Tensor) -> tuple[Tensor, Tensor]:
 def reconstruction_loss(prediction: Tensor, patches: Tensor) -> Tensor:
     """Mean squared error against each patch's normalised pixels."""
     mean, spread = patch_statistics(patches)
-    return F.mse_loss(prediction.float(), (patches - mean) / spread)
+    return F.mse_loss(prediction.float(), (patches.float() - mean) / spread)
 
 
 def mimic_l2(prediction: Tensor, target: Tensor) -> Tensor:

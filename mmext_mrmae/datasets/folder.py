@@ -1,7 +1,6 @@
 """A user's own pictures, unlabelled or in one folder per class."""
 
 import hashlib
-import logging
 import math
 import os
 from pathlib import Path
@@ -11,8 +10,8 @@ from mmengine.logging import print_log
 from mmpretrain.datasets import BaseDataset
 from mmpretrain.registry import DATASETS
 
-from mmext.images import IMAGE_SUFFIXES, is_clutter, list_images
-from mmext.weights import list_keys
+from mmext.images import find_images, has_images, subfolders, warn_skipped
+from mmext.messages import name_some
 
 _SPLIT_NAMES = {
     "train": ("train", "training"),
@@ -51,12 +50,7 @@ class ImageFolder(BaseDataset):
 
     def load_data_list(self) -> list[dict[str, Any]]:
         folder = self._folders.get(self.split, self._folders["train"])
-        images, others = list_images(folder)
-        if not images:
-            raise ValueError(_no_pictures(folder))
-        if others:
-            message = f"Skipping files in {folder} that are no pictures: {list_keys(others, 3)}"
-            print_log(message, "current", logging.WARNING)
+        images = find_images(folder)
         if self.with_label:
             rows = [
                 dict(img_path=os.path.join(folder, image), gt_label=label)
@@ -81,7 +75,7 @@ class ImageFolder(BaseDataset):
             members[name].append(image)
         empty = [name for name, paths in members.items() if not paths]
         if empty and folder == self._folders["train"]:
-            raise ValueError(f"Class folders without pictures in {folder}: {list_keys(empty)}.")
+            raise ValueError(f"Class folders without pictures in {folder}: {name_some(empty)}.")
         return list(members.values())
 
     def _own_share(self, members: list[str]) -> list[str]:
@@ -93,46 +87,37 @@ class ImageFolder(BaseDataset):
         return sorted(ranked[:held] if self.split == "val" else ranked[held:])
 
 
-def _subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and not is_clutter(path.name))
-
-
 def _find_splits(root: Path) -> dict[str, Path]:
-    subfolders = _subfolders(root)
+    folders = subfolders(root)
     splits = {
         split: path
-        for path in subfolders
+        for path in folders
         for split, names in _SPLIT_NAMES.items()
         if path.name.lower() in names
     }
     if "train" not in splits:
         return {"train": root}
     # "train" is also a vehicle: beside other picture folders it may be a class, not a split.
-    others = [path.name for path in subfolders if path not in splits.values()]
+    others = [path.name for path in folders if path not in splits.values()]
     if "val" not in splits and "test" not in splits:
-        with_pictures = [name for name in others if list_images(root / name)[0]]
-        if with_pictures and not _subfolders(splits["train"]):
+        with_pictures = [name for name in others if has_images(root / name)]
+        if with_pictures and not subfolders(splits["train"]):
             return {"train": root}
         if with_pictures:
             raise ValueError(
                 f"In {root}, {splits['train'].name} could be the training split or one class "
-                f"beside {list_keys(with_pictures, 3)}. Put all training pictures in a train "
+                f"beside {name_some(with_pictures, 3)}. Put all training pictures in a train "
                 "folder, and those for validation in a val folder."
             )
-    elif others:
-        message = f"Skipping folders in {root} that are no split: {list_keys(others, 3)}"
-        print_log(message, "current", logging.WARNING)
+    warn_skipped(root, others, "no splits")
     return splits
 
 
 def _find_classes(folder: Path) -> list[str]:
-    classes = [path.name for path in _subfolders(folder)]
-    if len(classes) >= 2:
-        return classes
-    if not list_images(folder)[0]:
-        raise ValueError(_no_pictures(folder))
-    raise ValueError(f"Labels need one folder per class, at least two; {folder} has {classes}.")
-
-
-def _no_pictures(folder: Path) -> str:
-    return f"No pictures in {folder.absolute()}. These are read: {' '.join(IMAGE_SUFFIXES)}."
+    classes = [path.name for path in subfolders(folder)]
+    if len(classes) < 2:
+        raise ValueError(
+            f"Labels need one folder per class, at least two; {folder} has "
+            f"{len(find_images(folder))} pictures and the folders {classes}."
+        )
+    return classes

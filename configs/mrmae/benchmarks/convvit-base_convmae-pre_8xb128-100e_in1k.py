@@ -3,7 +3,7 @@ _base_ = [
     "../../_base_/models/convvit_classifier.py",
     "../../_base_/datasets/imagenet_finetune.py",
     "../../_base_/schedules/adamw_finetune.py",
-    "../../_base_/mmpretrain_runtime.py",
+    "../../_base_/mrmae_runtime.py",
 ]
 
 # A checkpoint file, or the work directory of a pre-training run. None: random weights.

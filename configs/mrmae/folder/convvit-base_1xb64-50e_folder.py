@@ -2,7 +2,7 @@
 _base_ = [
     "../../_base_/models/convvit_classifier.py",
     "../../_base_/schedules/adamw_finetune.py",
-    "../../_base_/mmpretrain_runtime.py",
+    "../../_base_/mrmae_runtime.py",
 ]
 
 data_root = "data/my_pictures"

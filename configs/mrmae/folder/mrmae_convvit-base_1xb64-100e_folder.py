@@ -2,7 +2,7 @@
 _base_ = [
     "../../_base_/models/convmae_pretrain.py",
     "../../_base_/schedules/adamw_pretrain.py",
-    "../../_base_/mmpretrain_runtime.py",
+    "../../_base_/mrmae_runtime.py",
 ]
 
 data_root = "data/my_pictures"

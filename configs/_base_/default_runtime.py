@@ -1,5 +1,3 @@
-default_scope = "mmpretrain"
-custom_imports = dict(imports=["mmext_mrmae.plugin"])
 runner_type = "MMExtRunner"
 
 default_hooks = dict(
@@ -9,16 +7,13 @@ default_hooks = dict(
     non_finite=dict(type="NonFiniteGuard"),
     checkpoint=dict(type="CheckpointHook", interval=1, max_keep_ckpts=3),
     sampler_seed=dict(type="DistSamplerSeedHook"),
-    visualization=dict(type="VisualizationHook", enable=False),
 )
 env_cfg = dict(
     cudnn_benchmark=True,
     mp_cfg=dict(mp_start_method="fork", opencv_num_threads=0),
     dist_cfg=dict(backend="nccl"),
 )
-visualizer = dict(type="UniversalVisualizer", vis_backends=[dict(type="LocalVisBackend")])
+visualizer = dict(type="Visualizer", vis_backends=[dict(type="LocalVisBackend")])
 log_level = "INFO"
 load_from = None
 resume = False
-# With one seed for all ranks, every rank would draw the same masks.
-randomness = dict(seed=0, diff_rank_seed=True)

@@ -1,0 +1,55 @@
+import copy
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import pytest
+import torch
+from mmengine import Config
+from mmengine.registry import RUNNERS
+
+REPO = Path(__file__).parents[1]
+GOLDEN = REPO / "tests" / "golden"
+DEVICES = [
+    "cpu",
+    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
+]
+
+
+def load_config(name, overrides=None):
+    cfg = Config.fromfile(REPO / "configs" / name)
+    cfg.merge_from_dict(copy.deepcopy(overrides or {}))
+    return cfg
+
+
+def make_runner(name, work_dir, overrides=None):
+    """Build a shipped config's runner the way the toolboxes' scripts do."""
+    # Loggers are shared by name, which would otherwise be unique only to the second.
+    place = {"work_dir": str(work_dir), "experiment_name": uuid.uuid4().hex}
+    return RUNNERS.build(load_config(name, {**place, **(overrides or {})}))
+
+
+def run_script(script, *args, succeeds=True):
+    command = [sys.executable, str(script), *map(str, args)]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    output = result.stdout + result.stderr
+    assert (result.returncode == 0) == succeeds, output[-4000:]
+    return output
+
+
+def assert_same_tensors(first, second):
+    torch.testing.assert_close(dict(first), dict(second), rtol=0, atol=0)
+
+
+def assert_all_get_gradients(model):
+    trainable = {name: p for name, p in model.named_parameters() if p.requires_grad}
+    assert trainable
+    assert [name for name, p in trainable.items() if p.grad is None] == []
+
+
+def lay_out(root, *paths):
+    for path in paths:
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).touch()
+    return root

@@ -1,0 +1,75 @@
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import mmpretrain
+import pytest
+from PIL import Image
+
+from mmext.demo import mrmae
+from mmext.demo.report import report
+from tests.helpers import REPO, run_script
+from tests.mrmae.small import FINETUNE
+
+
+def test_our_train_script_and_the_toolboxs_own_test_script(tmp_path, shapes):
+    config = REPO / "configs" / FINETUNE
+    common = ["--work-dir", tmp_path, "--cfg-options", f"data_root={shapes}", "checkpoint=None"]
+    log = run_script(
+        REPO / "tools/train.py",
+        *(config, "--amp", *common, "train_cfg.max_epochs=1", "train_dataloader.dataset.indices=4"),
+    )
+    assert "accuracy/top1" in log
+    run_script(
+        Path(mmpretrain.__file__).parent / ".mim/tools/test.py",
+        *(config, tmp_path / "epoch_1.pth", "--tta", *common),
+        *("--out", tmp_path / "scores.json", "--out-item", "metrics"),
+    )
+    assert "accuracy/top1" in json.loads((tmp_path / "scores.json").read_text())
+
+
+def test_a_missing_config_is_named():
+    output = run_script(REPO / "tools/test.py", "absent.py", "a.pth", succeeds=False)
+    assert output.strip().endswith("error: no config file at absent.py")
+
+
+def test_the_mrmae_demo_learns_and_reports(tmp_path):
+    report({"mrmae": mrmae.run(tmp_path / "mrmae", pictures_per_class=16, epochs=3)}, tmp_path)
+    pixels, mimic, *_ = json.loads((tmp_path / "summary.json").read_text())["parts"]["mrmae"]
+    assert pixels["after"] < pixels["before"]
+    assert mimic["after"] < mimic["before"]
+    assert "| mrmae | mimic loss |" in (tmp_path / "results.md").read_text()
+    assert Image.open(tmp_path / "mrmae/reconstruction.png").height > 6 * 128
+
+
+def test_the_wheel_holds_every_module_and_config(tmp_path):
+    ignored = shutil.ignore_patterns(
+        ".*", "__pycache__", "work_dirs", "data", "build", "*.egg-info"
+    )
+    source = shutil.copytree(REPO, tmp_path / "source", ignore=ignored)
+    expected = {path.relative_to(source).as_posix() for path in source.glob("mmext*/**/*.py")}
+    expected |= {
+        f"mmext/{p.relative_to(source).as_posix()}" for p in source.glob("configs/**/*.py")
+    }
+    run_script("-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, source)
+    names = zipfile.ZipFile(next(tmp_path.glob("mmext-*.whl"))).namelist()
+    assert {name for name in names if name.endswith(".py")} == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [({"CXX": "absent"}, "apt install g++"), ({"VENV": "mine"}, "not made by this script")],
+)
+def test_set_up_names_its_obstacle_and_deletes_nothing(tmp_path, monkeypatch, settings, cause):
+    (tmp_path / "mine").mkdir()
+    (tmp_path / "tools").mkdir()
+    script = shutil.copy(REPO / "tools/setup_env.sh", tmp_path / "tools")
+    for key, value in {"STACK": "pip", "VENV": "new", "PYTHON": sys.executable, **settings}.items():
+        monkeypatch.setenv(key, value)
+    result = subprocess.run(["bash", script], capture_output=True, text=True, check=False)
+    assert result.returncode == 1
+    assert cause in result.stderr
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["mine", "tools"]
