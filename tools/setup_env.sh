@@ -15,7 +15,7 @@ creating=$venv.creating  # marks a half-made folder as ours to delete
 pins=requirements/pins.txt
 
 die() { echo "error: $*" >&2; exit 1; }
-pip() { "$venv/bin/python" -m pip --disable-pip-version-check "$@"; }
+pip() { PIP_ROOT_USER_ACTION=ignore "$venv/bin/python" -m pip --disable-pip-version-check "$@"; }
 pinned() { sed -n "s/^$1==//p" "$pins"; }
 has_gpu() { nvidia-smi -L 2>/dev/null | grep -q '^GPU'; }
 
@@ -64,10 +64,11 @@ compile_mmcv() {
 }
 
 install_packages() {
-    pip install -q -c "$pins" -e '.[onedl,dev]'
+    # conda-forge's mmcv asks for upstream mmengine by name, which pip would report as a conflict.
+    pip install -q -c "$pins" --no-warn-conflicts -e '.[onedl,dev]'
     # The toolboxes ask for opencv-python, which needs libGL. Both builds provide cv2; the last one wins.
     pip install -q -c "$pins" --force-reinstall --no-deps opencv-python-headless
-    "$venv/bin/python" -c 'import cv2, mmcv.ops, mmpretrain' ||
+    "$venv/bin/python" -c 'import cv2, mmcv.ops, mmdet.models, mmpretrain' ||
         die "the installed toolboxes do not import. Delete $venv and run this again."
 }
 

@@ -10,6 +10,7 @@ from mmext.demo.report import report
 
 class Part(str, Enum):
     mrmae = "mrmae"
+    spcl = "spcl"
 
 
 def run_demo(parts: Iterable[Part], work_dir: Path) -> None:

@@ -1,0 +1,44 @@
+# The loaders of every SpCL config. Each config names its data sets' types.
+data_root = "data"
+linked = dict(data_root=data_root)
+
+resize = dict(type="Resize", scale=(128, 256), backend="pillow", interpolation="bicubic")
+train_pipeline = [
+    dict(type="LoadImageFromFile"),
+    resize,
+    dict(type="RandomFlip", prob=0.5),
+    dict(type="mmpretrain.RandomCrop", crop_size=(256, 128), padding=10),
+    dict(type="ReIDRandomErasing"),
+    dict(type="PackReIDImage"),
+]
+test_pipeline = [dict(type="LoadImageFromFile"), resize, dict(type="PackReIDImage")]
+
+train_dataloader = dict(
+    batch_size=64,  # per domain, over all processes
+    num_workers=4,
+    persistent_workers=True,
+    pin_memory=True,
+    collate_fn=dict(type="default_collate"),
+    sampler=dict(type="IdentitySampler", iterations=400, instances=4),
+    batch_sampler=dict(type="DomainBatchSampler"),
+    dataset=dict(
+        type="SpCLDataset",
+        target=dict(data_root=data_root),
+        pipeline=train_pipeline,
+        memory_pipeline=test_pipeline,
+    ),
+)
+val_dataloader = dict(
+    batch_size=64,
+    num_workers=4,
+    pin_memory=True,
+    collate_fn=dict(type="default_collate"),
+    sampler=dict(type="DefaultSampler", shuffle=False),
+    dataset=dict(data_root=data_root, split="test", pipeline=test_pipeline),
+)
+val_evaluator = dict(type="RetrievalMetric")
+val_cfg = dict()
+
+test_dataloader = val_dataloader
+test_evaluator = val_evaluator
+test_cfg = dict()

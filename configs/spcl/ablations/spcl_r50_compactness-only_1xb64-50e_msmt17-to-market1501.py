@@ -1,0 +1,4 @@
+# The filter without its independence criterion.
+_base_ = "../spcl_r50_1xb64-50e_msmt17-to-market1501.py"
+
+default_hooks = dict(memory=dict(independence=False))

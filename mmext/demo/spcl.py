@@ -1,0 +1,51 @@
+"""SpCL's domain adaptation of an ImageNet ResNet-18, on generated pedestrians."""
+
+import shutil
+from pathlib import Path
+
+from mmext.demo.people import write_market_layout
+from mmext.demo.report import Result
+from mmext.demo.training import build_runner, train
+
+CONFIG = "spcl/spcl_r50_1xb64-50e_personx-to-market1501.py"
+BACKBONE = "resnet18.tv_in1k"
+
+
+def run(folder: Path, identities: int = 40, epochs: int = 4, iterations: int = 25) -> list[Result]:
+    data = folder / "data"
+    write_market_layout(data / "PersonX", site=1, identities=identities, views=2)
+    write_market_layout(data / "Market-1501-v15.09.15", site=2, identities=identities, views=3)
+    print(f"SpCL: loading {BACKBONE} (47 MB on first use)", flush=True)
+
+    train_set = "train_dataloader.dataset"
+    runner = build_runner(
+        CONFIG,
+        folder / "train",
+        {
+            "data_root": str(data),
+            "model": dict(backbone=dict(name=BACKBONE), neck=dict(in_channels=512)),
+            f"{train_set}.pipeline.1.scale": (32, 64),
+            f"{train_set}.pipeline.3": dict(crop_size=(64, 32), padding=3),
+            f"{train_set}.memory_pipeline.1.scale": (32, 64),
+            "test_dataloader.dataset.pipeline.1.scale": (32, 64),
+            "train_dataloader.batch_size": 32,
+            "train_dataloader.sampler.iterations": iterations,
+            "default_hooks.memory": dict(k1=12, k2=4),  # an identity has only 12 pictures
+            "train_cfg.max_epochs": epochs,
+            "default_hooks.checkpoint.interval": epochs,
+            "test_evaluator.picture": str(folder / "ranked.png"),
+            **dict.fromkeys(("val_dataloader", "val_evaluator", "val_cfg")),
+            **{f"{loader}_dataloader.num_workers": 0 for loader in ("train", "test")},
+            **{f"{loader}_dataloader.pin_memory": False for loader in ("train", "test")},
+        },
+    )
+    runner.model.init_weights()
+    before = runner.test()
+    (folder / "ranked.png").replace(folder / "ranked_before.png")
+    train(runner, "Adapting")
+    after = runner.test()
+    shutil.copy(folder / "train" / "clustering.png", folder)
+    return [
+        Result(f"{name} on the target, %", before[f"reid/{name}"], after[f"reid/{name}"])
+        for name in ("mAP", "R1")
+    ]

@@ -1,0 +1,41 @@
+"""Choosing the clustering radius without training."""
+
+from collections.abc import Sequence
+from tempfile import TemporaryDirectory
+
+from mmengine import Config
+
+from mmext.engine import MMExtRunner
+from mmext_spcl.core.clustering import pseudo_labels_at
+from mmext_spcl.core.statistics import cluster_statistics
+from mmext_spcl.engine import HybridMemoryHook
+from mmext_spcl.engine.features import embed_memory_rows
+
+
+def compare_radii(
+    cfg: Config, radii: Sequence[float], checkpoint: str | None = None
+) -> dict[float, dict[str, float]]:
+    """Return the statistics that a run's first clustering would have at each radius.
+
+    Args:
+        checkpoint: Weights to embed with. Default: those that training would start from.
+    """
+    with TemporaryDirectory() as work_dir:
+        quiet = dict(work_dir=work_dir, log_level="ERROR", resume=False)
+        runner = MMExtRunner.from_cfg({**cfg.to_dict(), **quiet})
+        hook = next((hook for hook in runner.hooks if isinstance(hook, HybridMemoryHook)), None)
+        if hook is None or not runner.cfg.train_dataloader.dataset.get("target"):
+            raise ValueError("The config is no SpCL config with a target to cluster.")
+        loader = runner.build_dataloader(runner.cfg.train_dataloader, seed=runner.seed)
+        if weights := checkpoint or cfg.get("load_from"):
+            runner.load_checkpoint(weights)
+        else:
+            runner.model.init_weights()
+    dataset = loader.dataset
+    features = embed_memory_rows(runner.model, dataset, loader.num_workers)
+    options = {name: value for name, value in hook.clustering.items() if name != "eps"}
+    results = pseudo_labels_at(features[dataset.source_classes :], radii, **options)
+    return {
+        radius: cluster_statistics(result.labels.cpu().numpy(), dataset.target.identities)
+        for radius, result in zip(radii, results, strict=True)
+    }

@@ -1,0 +1,110 @@
+"""Exact nearest neighbours among unit vectors, in blocks."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+import numpy as np
+import torch
+from numba import njit
+from torch import Tensor
+from tqdm import tqdm
+
+T = TypeVar("T")
+
+BLOCK_ELEMENTS = 2**24
+"""Size of the largest block of similarities that is formed at once."""
+
+
+def with_progress(steps: Iterable[T], title: str) -> Iterable[T]:
+    """Show a progress bar once the steps have taken a few seconds."""
+    return tqdm(steps, title, delay=5, mininterval=2, leave=False)
+
+
+def row_blocks(rows: int, columns: int) -> list[slice]:
+    """Split a rows x columns matrix into bands of at most ``BLOCK_ELEMENTS``."""
+    step = max(BLOCK_ELEMENTS // columns, 1)
+    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
+
+
+def unit_rows(features: Tensor, name: str = "features") -> Tensor:
+    """Return (N, C) features as fp32 unit vectors, refusing rows that have no direction."""
+    features = torch.as_tensor(features).detach().float()
+    if features.ndim != 2 or not features.numel():
+        raise ValueError(f"{name} must be a non-empty (N, C) matrix; got {tuple(features.shape)}.")
+    norms = features.norm(dim=1, keepdim=True)
+    bad = (~norms.isfinite() | (norms == 0)).flatten().nonzero()
+    if len(bad):
+        raise ValueError(
+            f"{len(bad)} rows of {name} are zero or not finite, first row {bad[0].item()}."
+        )
+    return (features / norms).contiguous()
+
+
+def nearest_neighbours(features: Tensor, k: int) -> np.ndarray:
+    """Return each unit row's min(k, N) nearest rows, itself first."""
+    search = search_tiles if features.device.type == "cpu" else search_bands
+    with torch.autocast(features.device.type, enabled=False):
+        return search(features, min(k, len(features)))
+
+
+def search_bands(features: Tensor, k: int) -> np.ndarray:
+    """The search for accelerators: a top-k over each band of the similarity matrix."""
+    found = []
+    for band in with_progress(row_blocks(len(features), len(features)), "Neighbours"):
+        similarity = features[band] @ features.T
+        similarity[:, band].fill_diagonal_(torch.inf)
+        found.append(similarity.topk(k).indices.int())
+    return torch.cat(found).cpu().numpy()
+
+
+def search_tiles(features: Tensor, k: int, side: int = 1024) -> np.ndarray:
+    """The search for CPUs. Each tile above the diagonal serves its rows and its columns.
+
+    Of equally near rows the earlier one wins.
+    """
+    count = len(features)
+    index = np.zeros((count, k), np.int32)
+    scores = np.full((count, k), -np.inf, np.float32)
+    floors = scores[:, -1].copy()  # the score to beat, contiguous for the scan
+    corners = [(a, b) for a in range(0, count, side) for b in range(a, count, side)]
+    buffer = features.new_empty(side * side)
+    for top, left in with_progress(corners, "Neighbours"):
+        rows, columns = features[top : top + side], features[left : left + side]
+        tile = torch.mm(rows, columns.T, out=buffer[: len(rows) * len(columns)].view(len(rows), -1))
+        if top == left:
+            tile.fill_diagonal_(torch.inf)
+        _scan_tile(tile.numpy(), top, left, scores, index, floors)
+    return index
+
+
+@njit(cache=True)
+def _scan_tile(
+    tile: np.ndarray, top: int, left: int, scores: np.ndarray, index: np.ndarray, floors: np.ndarray
+) -> None:
+    for r in range(len(tile)):
+        i = top + r
+        for start in range(0, tile.shape[1], 128):
+            run = tile[r, start : start + 128]
+            column_floors, row_floor = floors[left + start :], floors[i]
+            # Few scores matter. This branch-free pass is vectorised, and skips most runs.
+            matters = False
+            for c in range(len(run)):
+                matters |= (run[c] > row_floor) | (run[c] > column_floors[c])
+            if matters:
+                for c in range(len(run)):
+                    j = left + start + c
+                    if run[c] > floors[i]:
+                        floors[i] = _insert(scores[i], index[i], run[c], j)
+                    if top != left and run[c] > floors[j]:
+                        floors[j] = _insert(scores[j], index[j], run[c], i)
+
+
+@njit(cache=True)
+def _insert(scores: np.ndarray, index: np.ndarray, score: float, neighbour: int) -> float:
+    """Put a neighbour into a list sorted best first, and return the list's new lowest score."""
+    place = len(scores) - 1
+    while place > 0 and scores[place - 1] < score:
+        scores[place], index[place] = scores[place - 1], index[place - 1]
+        place -= 1
+    scores[place], index[place] = score, neighbour
+    return scores[-1]

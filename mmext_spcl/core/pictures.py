@@ -1,0 +1,51 @@
+"""Pictures of ranked results, and of how clustering went."""
+
+from collections.abc import Mapping, Sequence
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from PIL import Image, ImageDraw, ImageOps
+
+_CELL = (64, 128)
+_BORDER = 3
+_GAP = 4
+_HEADER = 18
+_PANELS = {
+    "Count": ("clusters", "identities"),
+    "Outlier share": ("outlier_share",),
+    "Images in the largest cluster": ("largest_cluster",),
+    "Pairs against true identities": ("pair_precision", "pair_recall"),
+}
+
+
+def draw_rankings(rows: Sequence[tuple[str, Sequence[tuple[str, bool]]]]) -> Image.Image:
+    """Draw one row per (query path, [(gallery path, is a match), ...])."""
+    width, height = (side + 2 * _BORDER + _GAP for side in _CELL)
+    columns = 1 + max(len(ranked) for _, ranked in rows)
+    sheet = Image.new("RGB", (columns * width + 4 * _GAP, len(rows) * height + _HEADER), "white")
+    draw = ImageDraw.Draw(sheet)
+    draw.text((_GAP, 3), "query", "black")
+    draw.text((width + 4 * _GAP, 3), "nearest first; blue: same identity, orange: other", "black")
+    for y, (query, ranked) in enumerate(rows):
+        cells = [(query, "black"), *((path, "#0072b2" if ok else "#e69f00") for path, ok in ranked)]
+        for x, (path, colour) in enumerate(cells):
+            with Image.open(path) as image:
+                crop = ImageOps.pad(ImageOps.exif_transpose(image).convert("RGB"), _CELL)
+            corner = (x * width + (4 if x else 1) * _GAP, y * height + _HEADER)
+            sheet.paste(ImageOps.expand(crop, _BORDER, colour), corner)
+    return sheet
+
+
+def plot_clustering(history: Sequence[Mapping[str, float]]) -> Figure:
+    """Plot one ``cluster_statistics`` per epoch."""
+    panels = {title: names for title, names in _PANELS.items() if names[0] in history[-1]}
+    figure = Figure((3.4 * len(panels), 3), layout="constrained")
+    for axes, (title, names) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+        for name in filter(history[-1].__contains__, names):
+            values = [row.get(name, float("nan")) for row in history]
+            axes.plot(range(1, len(history) + 1), values, ".-", label=name.replace("_", " "))
+        axes.set(title=title, xlabel="epoch", ylim=(0, 1.05 * axes.get_ylim()[1]))
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        if len(names) > 1:
+            axes.legend()
+    return figure

@@ -1,0 +1,105 @@
+"""The training data of SpCL: a labelled source, an unlabelled target, or both."""
+
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from mmdet.registry import DATASETS
+from mmengine.dataset import Compose
+from torch.utils.data import Dataset
+
+
+class Domain:
+    """One domain's pictures, in sorted path order.
+
+    Attributes:
+        identities: Numbered from 0, or None unless all are known.
+    """
+
+    def __init__(self, cfg: dict[str, Any] | None) -> None:
+        rows = DATASETS.build({**cfg, "serialize_data": False}).data_list if cfg else []
+        # Arrays, not lists: forked workers would copy lists page by page.
+        self.paths = np.array([os.path.abspath(row["img_path"]) for row in rows], str)
+        self.cameras = np.array([row["camera"] for row in rows], np.int64)
+        labels = np.array([row["gt_label"] for row in rows], np.int64)
+        self.identities = np.unique(labels, return_inverse=True)[1] if all(labels >= 0) else None
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+
+@DATASETS.register_module()
+class SpCLDataset(Dataset):
+    """The source's pictures followed by the target's, each with its row in the hybrid memory.
+
+    An item is either an index, for the picture through ``memory_pipeline``, or an (index, seed)
+    pair, for the picture through ``pipeline``. The seed alone decides the augmentation, so it is
+    the same for any number of workers and after a resume. No pseudo-label passes through here.
+
+    Args:
+        pipeline: The training transforms.
+        memory_pipeline: The test transforms, with which the memory is filled.
+        target: Config of the data set whose identities are not trained on.
+        source: Config of a labelled data set.
+    """
+
+    def __init__(
+        self,
+        pipeline: Sequence[dict[str, Any]],
+        memory_pipeline: Sequence[dict[str, Any]],
+        target: dict[str, Any] | None = None,
+        source: dict[str, Any] | None = None,
+    ) -> None:
+        if not (target or source):
+            raise ValueError("SpCLDataset needs a target, a source, or both.")
+        self.source, self.target = Domain(source), Domain(target)
+        if self.source.identities is None:
+            raise ValueError(
+                "Every source picture needs an identity: use one folder per identity, or a CSV "
+                "with an identity column."
+            )
+        self.source_classes = len(np.unique(self.source.identities))
+        self.memory_rows = np.concatenate(
+            [self.source.identities, self.source_classes + np.arange(len(self.target))]
+        )
+        self.paths = np.concatenate([self.source.paths, self.target.paths])
+        self.pipeline, self.memory_pipeline = Compose(pipeline), Compose(memory_pipeline)
+        self.metainfo: dict[str, Any] = {}
+
+    def fingerprint(self) -> bytes:
+        """Identify which picture feeds which memory row, wherever the data is mounted."""
+        digest = hashlib.sha256(self.memory_rows.tobytes())
+        for paths in (self.source.paths.tolist(), self.target.paths.tolist()):
+            start = len(os.path.commonpath(paths)) if paths else 0
+            digest.update(os.fsencode("\n".join(path[start:] for path in paths)))
+        return digest.digest()
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def __getitem__(self, item: int | tuple[int, int]) -> dict[str, Any]:
+        index, seed = item if isinstance(item, tuple) else (item, None)
+        sample = dict(
+            img_path=str(self.paths[index]),
+            gt_label=-1,
+            memory_row=int(self.memory_rows[index]),
+            is_source=index < len(self.source),
+        )
+        if seed is None:
+            return self.memory_pipeline(sample)
+        with _seeded_numpy(seed):
+            return self.pipeline(sample)
+
+
+@contextmanager
+def _seeded_numpy(seed: int) -> Iterator[None]:
+    """OpenMMLab's transforms draw from NumPy's global generator."""
+    state = np.random.get_state()
+    np.random.seed(seed)
+    try:
+        yield
+    finally:
+        np.random.set_state(state)

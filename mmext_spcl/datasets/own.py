@@ -1,0 +1,66 @@
+"""A user's own crops: a folder, or a CSV file."""
+
+import logging
+from pathlib import Path
+
+from mmdet.registry import DATASETS
+from mmengine.logging import print_log
+
+from mmext.images import find_images, subfolders, warn_skipped
+from mmext_spcl.datasets.base import Crop, RetrievalDataset
+from mmext_spcl.datasets.table import SPLITS, read_table
+
+
+@DATASETS.register_module()
+class OwnReID(RetrievalDataset):
+    """``data_root`` is a folder of crops, a folder with one folder per identity, or a CSV file.
+
+    The data may be divided into ``train`` and either ``query`` and ``gallery``, or ``test``: by
+    folders of those names, or by the CSV's split column. In ``test``, and in undivided data, each
+    picture is searched among all the others.
+    """
+
+    def training_crops(self) -> list[Crop]:
+        parts = self._parts()
+        if "" not in parts and "train" not in parts:
+            raise ValueError(f"{self.root} has {' and '.join(parts)}, but no train split.")
+        return parts.get("") or parts["train"]
+
+    def test_crops(self) -> tuple[list[Crop], list[Crop]]:
+        parts = self._parts()
+        if "query" in parts and "gallery" in parts:
+            queries, gallery = parts["query"], parts["gallery"]
+        elif "test" in parts:
+            queries = gallery = parts["test"]
+        elif "" in parts:
+            queries = gallery = parts[""]
+            message = f"{self.root} has no test split: scoring all its pictures, trained on or not."
+            print_log(message, "current", logging.WARNING)
+        else:
+            raise ValueError(f"{self.root} needs a test split, or both query and gallery.")
+        if unknown := [crop.path for crop in (*queries, *gallery) if crop.identity is None]:
+            raise ValueError(
+                "Testing needs identities, from one folder per identity or an identity column; "
+                f"{unknown[0]} has none."
+            )
+        return queries, gallery
+
+    def _parts(self) -> dict[str, list[Crop]]:
+        if self.root.is_file():
+            return read_table(self.root)
+        folders = subfolders(self.root)
+        splits = {
+            folder.name.lower(): folder for folder in folders if folder.name.lower() in SPLITS
+        }
+        if not splits:
+            return {"": _read_folder(self.root)}
+        others = [folder.name for folder in folders if folder not in splits.values()]
+        warn_skipped(self.root, others, "no splits")
+        return {split: _read_folder(folder) for split, folder in splits.items()}
+
+
+def _read_folder(folder: Path) -> list[Crop]:
+    return [
+        Crop(str(folder / image), image.partition("/")[0] if "/" in image else None)
+        for image in find_images(folder)
+    ]

@@ -1,0 +1,41 @@
+"""The features that the hybrid memory starts from."""
+
+import torch
+from mmengine.dataset import default_collate
+from mmengine.dist import all_reduce, get_dist_info
+from torch import Tensor
+from torch.utils.data import DataLoader
+
+from mmext_spcl.core.neighbours import with_progress
+from mmext_spcl.core.norms import source_domain
+from mmext_spcl.datasets import SpCLDataset
+from mmext_spcl.models import SpCL
+
+
+@torch.no_grad()
+def embed_memory_rows(model: SpCL, dataset: SpCLDataset, workers: int = 0) -> Tensor:
+    """Return (rows, C): the summed features of each source class, then each target feature.
+
+    The ranks share the work, and all get the result. The model is left in eval mode.
+    """
+    model.eval()
+    neck = model.neck.feat_bn
+    sums = neck.running_mean.new_zeros(int(dataset.memory_rows.max()) + 1, neck.num_features)
+    rank, processes = get_dist_info()
+    sources = len(dataset.source)
+    for is_source, indices in ((True, range(sources)), (False, range(sources, len(dataset)))):
+        loader = DataLoader(
+            dataset,
+            batch_size=64,
+            sampler=indices[rank::processes],
+            num_workers=workers,
+            collate_fn=default_collate,
+        )
+        with source_domain(model, is_source):
+            for batch in with_progress(loader, "Filling the memory"):
+                batch = model.data_preprocessor(batch)
+                rows = [sample.memory_row for sample in batch["data_samples"]]
+                features = model.extract_feat(batch["inputs"])
+                sums.index_add_(0, torch.tensor(rows, device=sums.device), features)
+    all_reduce(sums)
+    return sums

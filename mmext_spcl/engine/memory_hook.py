@@ -1,0 +1,135 @@
+"""The self-paced loop: fill the memory, then regroup its target rows before each epoch."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmdet.registry import HOOKS
+from mmengine.dist import broadcast, broadcast_object_list, is_main_process
+from mmengine.hooks import Hook
+from mmengine.model import is_model_wrapper
+from mmengine.runner import Runner
+
+from mmext_spcl.core.clustering import pseudo_labels
+from mmext_spcl.core.memory import LEFT_OUT, HybridMemory
+from mmext_spcl.core.pictures import plot_clustering
+from mmext_spcl.core.statistics import cluster_statistics
+from mmext_spcl.datasets import SpCLDataset
+from mmext_spcl.engine.features import embed_memory_rows
+from mmext_spcl.models import SpCL
+
+_HISTORY = "spcl/clustering"
+_GIANT_SHARE = 0.9
+
+
+@HOOKS.register_module()
+class HybridMemoryHook(Hook):
+    """Keeps the memory's groups and the sampler in step. All its state is in the checkpoint.
+
+    Args:
+        outliers: Train on unclustered pictures too, each as its own class.
+        oracle: Use the target's true identities instead of clustering.
+        **clustering: Arguments of ``pseudo_labels``, such as ``eps``.
+    """
+
+    def __init__(self, outliers: bool = True, oracle: bool = False, **clustering: Any) -> None:
+        # A misspelt option should not wait until the memory has been filled.
+        inspect.signature(pseudo_labels).bind(None, alpha=None, **clustering)
+        self.outliers = outliers
+        self.oracle = oracle
+        self.clustering = clustering
+
+    def before_train(self, runner: Runner) -> None:
+        model, loader = _model(runner), runner.train_dataloader
+        dataset = loader.dataset
+        self._check_setup(runner, model, dataset)
+        if runner.iter == 0:
+            model.memory.fill(
+                embed_memory_rows(model, dataset, loader.num_workers), dataset.fingerprint()
+            )
+        elif bytes(model.memory.fingerprint.tolist()) != dataset.fingerprint():
+            raise ValueError(
+                "Cannot resume: the training pictures are not those of the checkpoint, so its "
+                "memory rows no longer match them. Restore the data, or start a new run from "
+                "these weights with load_from."
+            )
+
+    def before_train_epoch(self, runner: Runner) -> None:
+        memory, dataset = _model(runner).memory, runner.train_dataloader.dataset
+        if not len(dataset.target):
+            return
+        first = dataset.source_classes
+        labels = dataset.target.identities if self.oracle else self._cluster(memory, first)
+        statistics = cluster_statistics(labels, dataset.target.identities)
+        _record(runner, statistics)
+        self._check_clusters(runner, statistics, len(labels))
+        used = np.bincount(labels)[labels] > (0 if self.outliers else 1)
+        memory.groups[first:] = torch.from_numpy(np.where(used, first + labels, LEFT_OUT))
+        runner.train_dataloader.batch_sampler.sampler.target_groups = np.where(
+            used, labels, LEFT_OUT
+        )
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        """Give all ranks the first one's BN statistics, which are those that are saved."""
+        model = _model(runner)
+        for buffer in (*model.backbone.buffers(), *model.neck.buffers()):
+            broadcast(buffer)
+
+    def _cluster(self, memory: HybridMemory, first: int) -> np.ndarray:
+        shared: list[Any] = [None, memory.alpha.item() if len(memory.alpha) else None]
+        if is_main_process():  # on each rank, rounding could tip a tie differently
+            result = pseudo_labels(memory.features[first:], alpha=shared[1], **self.clustering)
+            shared = [result.labels.cpu().numpy(), result.alpha]
+        broadcast_object_list(shared)
+        labels, alpha = shared
+        memory.alpha = memory.alpha.new_tensor([] if alpha is None else [alpha])
+        return labels
+
+    def _check_setup(self, runner: Runner, model: SpCL, dataset: SpCLDataset) -> None:
+        batches = runner.train_dataloader.batch_sampler
+        if batches.share % model.bn_group_size:
+            raise ValueError(
+                f"Each process gets {batches.share} of the {batches.total} pictures per domain, "
+                f"which is no multiple of model.bn_group_size={model.bn_group_size}. Use fewer "
+                "processes or another train_dataloader.batch_size."
+            )
+        if model.domain_bn and not (len(dataset.source) and len(dataset.target)):
+            raise ValueError("model.domain_bn=True needs both a source and a target.")
+        if self.oracle and dataset.target.identities is None:
+            raise ValueError("oracle=True needs the true identity of every target picture.")
+        runner.logger.info(
+            f"Total batch: {batches.total} pictures per domain, in BN groups of "
+            f"{model.bn_group_size}. Memory: {dataset.source_classes} source classes and "
+            f"{len(dataset.target)} target pictures."
+        )
+
+    def _check_clusters(self, runner: Runner, statistics: dict[str, float], count: int) -> None:
+        setting = "default_hooks.memory"
+        if statistics["largest_cluster"] >= _GIANT_SHARE * count:
+            raise ValueError(
+                f"One cluster holds {statistics['largest_cluster']} of the {count} target "
+                f"pictures, which leaves nothing to tell apart. Lower {setting}.eps or, for few "
+                f"pictures, {setting}.k1. 'mmext radii CONFIG' compares radii."
+            )
+        if not statistics["clusters"]:
+            advice = f"No clusters were found. Raise {setting}.eps or lower {setting}.min_samples"
+            if not self.outliers:
+                raise ValueError(f"{advice}: with outliers=False nothing is left to train on.")
+            runner.logger.warning(f"{advice} if this lasts. For now each picture is its own class.")
+
+
+def _model(runner: Runner) -> SpCL:
+    return runner.model.module if is_model_wrapper(runner.model) else runner.model
+
+
+def _record(runner: Runner, statistics: dict[str, float]) -> None:
+    history = [*(runner.message_hub.get_info(_HISTORY) or [])[: runner.epoch], statistics]
+    runner.message_hub.update_info(_HISTORY, history)
+    shown = "  ".join(f"{name}: {round(value, 3)}" for name, value in statistics.items())
+    runner.logger.info(f"Pseudo-labels for epoch {runner.epoch + 1}  {shown}")
+    if is_main_process():
+        scalars = {f"pseudo_labels/{name}": value for name, value in statistics.items()}
+        runner.visualizer.add_scalars(scalars, step=runner.epoch + 1)
+        plot_clustering(history).savefig(Path(runner.work_dir, "clustering.png"))

@@ -1,0 +1,98 @@
+"""SpCL as an mmdet re-ID model."""
+
+from typing import Any
+
+import torch
+from mmdet.models import BaseReID
+from mmdet.registry import MODELS
+from mmdet.structures import ReIDDataSample
+from mmengine.dist import all_gather
+from torch import Tensor
+
+from mmext.messages import name_some
+from mmext.weights import WeightMismatchError
+from mmext_spcl.core.checkpoint import fit_to, from_authors
+from mmext_spcl.core.norms import copy_to_source, group_batch_norms, source_domain
+
+
+@MODELS.register_module()
+class SpCL(BaseReID):
+    """An embedding network trained against a hybrid memory. It needs ``HybridMemoryHook``.
+
+    With several processes, each applies the whole batch's updates to its copy of the memory.
+
+    Args:
+        bn_group_size: Images that BN normalises together, whatever the number of devices.
+        domain_bn: Give the source domain its own BN layers.
+        test_domain: Whose BN layers embed at test time: ``target`` or ``source``.
+    """
+
+    def __init__(
+        self,
+        backbone: dict[str, Any],
+        neck: dict[str, Any],
+        memory: dict[str, Any],
+        loss: dict[str, Any],
+        data_preprocessor: dict[str, Any],
+        bn_group_size: int = 16,
+        domain_bn: bool = False,
+        test_domain: str = "target",
+    ) -> None:
+        if test_domain not in ("target", "source"):
+            raise ValueError(f"test_domain must be 'target' or 'source'; got '{test_domain}'.")
+        super().__init__(
+            MODELS.build(backbone),
+            MODELS.build(neck),
+            data_preprocessor=MODELS.build(data_preprocessor),
+        )
+        self.memory = MODELS.build(memory)
+        self.loss_module = MODELS.build(loss)
+        self.bn_group_size = bn_group_size
+        self.domain_bn = domain_bn
+        self.test_domain = test_domain
+        # As in the authors' code, whose domain-specific BN makes this bias trainable again.
+        self.neck.feat_bn.bias.requires_grad_(domain_bn)
+        group_batch_norms(self, bn_group_size, domain_bn)
+
+    def init_weights(self) -> None:
+        """Stop if the backbone's ``Pretrained`` file lacks tensors, where mmengine only warns."""
+
+        def refuse_gaps(_: object, keys: Any) -> None:
+            if missing := [key for key in keys.missing_keys if "num_batches_tracked" not in key]:
+                raise WeightMismatchError(
+                    f"The backbone's pre-trained weights lack {name_some(missing)}. Check the "
+                    f"prefix in its init_cfg; the file has {name_some(keys.unexpected_keys, 3)}."
+                )
+
+        with self.backbone.register_load_state_dict_post_hook(refuse_gaps):
+            super().init_weights()
+        copy_to_source(self)
+
+    def adapt_checkpoint(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Accept the authors' files, and files with the other kind of BN or without a memory."""
+        return fit_to({from_authors(key): value for key, value in state.items()}, self.state_dict())
+
+    def loss(self, inputs: Tensor, data_samples: list[ReIDDataSample]) -> dict[str, Tensor]:
+        """Score a batch, source images first, and then update the memory with it."""
+        if not len(self.memory.features):
+            raise RuntimeError("The memory is empty: add HybridMemoryHook to the config's hooks.")
+        features = self.extract_feat(inputs)
+        rows = torch.tensor([sample.memory_row for sample in data_samples], device=inputs.device)
+        losses = self.loss_module(features, rows, self.memory)
+        self.memory.update(
+            torch.cat(all_gather(features.detach())), torch.cat(all_gather(rows)).tolist()
+        )
+        sources = sum(sample.is_source for sample in data_samples)
+        parts = dict(loss_source=losses[:sources], loss_target=losses[sources:])
+        return {name: part.mean() for name, part in parts.items() if len(part)}
+
+    def predict(
+        self, inputs: Tensor, data_samples: list[ReIDDataSample] | None = None
+    ) -> list[ReIDDataSample]:
+        """Give each sample its unit embedding as ``pred_feature``."""
+        with source_domain(self, self.test_domain == "source"):
+            features = self.extract_feat(inputs)
+        data_samples = data_samples or [ReIDDataSample() for _ in features]
+        for sample, feature in zip(data_samples, features, strict=True):
+            sample.pred_feature = feature
+        return data_samples

@@ -1,0 +1,45 @@
+"""The benchmarks' folder layouts, filled from a folder in Market-1501's."""
+
+import shutil
+
+
+def place(path, picture):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(picture, path)
+
+
+def write_benchmarks(root, market, msmt_version=1):
+    parts = [
+        sorted((market / p).iterdir()) for p in ("bounding_box_train", "query", "bounding_box_test")
+    ]
+    for name, folders in {
+        "Market-1501-v15.09.15": ("bounding_box_train", "query", "bounding_box_test"),
+        "PersonX": ("bounding_box_train", "query", "bounding_box_test"),
+        "VeRi_with_plate": ("image_train", "image_query", "image_test"),
+        "AIC20_ReID_Simulation": ("image_train",),
+    }.items():
+        for folder, pictures in zip(folders, parts, strict=False):
+            for picture in pictures:
+                two_digits = picture.name.replace("_c", "_c1" if name == "PersonX" else "_c")
+                place(root / name / folder / two_digits, picture)
+
+    msmt = root / f"MSMT17_V{msmt_version}"
+    lists = dict(train=parts[0][:-8], val=parts[0][-8:], query=parts[1], gallery=parts[2])
+    for name, pictures in lists.items():
+        part = "train" if name in ("train", "val") else "test"
+        lines = []
+        for i, picture in enumerate(pictures):
+            identity, camera = picture.name[:4], picture.name[6]
+            path = f"{identity}/{identity}_{i:03}_1{camera}_0303{name}_0001_0.jpg"
+            place(msmt / (part if msmt_version == 1 else f"mask_{part}_v2") / path, picture)
+            lines.append(f"{path} {int(identity)}\r\n")
+        (msmt / f"list_{name}.txt").write_text("".join(lines) + "\r\n", "utf-8-sig")
+
+    vehicles = root / "VehicleID_V1.0"
+    (vehicles / "train_test_split").mkdir(parents=True)
+    for name, pictures in dict(train_list=parts[0], test_list_800=parts[2]).items():
+        for picture in pictures:
+            place(vehicles / "image" / picture.name, picture)
+        lines = [f"{picture.stem} {int(picture.name[:4])}\n" for picture in pictures]
+        (vehicles / "train_test_split" / f"{name}.txt").write_text("".join(lines))
+    return root

@@ -1,0 +1,38 @@
+"""Overrides that make SpCL's configs quick."""
+
+USL = "spcl/spcl_r50_1xb64-50e_market1501.py"
+UDA = "spcl/spcl_r50_1xb64-50e_personx-to-market1501.py"
+OWN = "spcl/own/spcl_r50_1xb64-50e_own.py"
+
+# Any mmpretrain backbone serves.
+BACKBONE = dict(
+    _delete_=True,
+    type="mmpretrain.ResNet",
+    depth=18,
+    stem_channels=8,
+    base_channels=8,
+    num_stages=2,
+    strides=(1, 2),
+    dilations=(1, 1),
+    out_indices=(1,),
+)
+
+
+def quick(data_root, **more):
+    train_set = "train_dataloader.dataset"
+    return {
+        "data_root": str(data_root),
+        "model": dict(backbone=BACKBONE, neck=dict(in_channels=16), bn_group_size=4),
+        f"{train_set}.pipeline.1.scale": (16, 32),
+        f"{train_set}.pipeline.3": dict(crop_size=(32, 16), padding=2),
+        f"{train_set}.memory_pipeline.1.scale": (16, 32),
+        "test_dataloader.dataset.pipeline.1.scale": (16, 32),
+        "train_dataloader.batch_size": 8,
+        "train_dataloader.sampler.iterations": 2,
+        "default_hooks.memory": dict(k1=6, k2=2),
+        "train_cfg.max_epochs": 1,
+        **dict.fromkeys(("val_dataloader", "val_evaluator", "val_cfg")),
+        **{f"{loader}_dataloader.num_workers": 0 for loader in ("train", "test")},
+        **{f"{loader}_dataloader.pin_memory": False for loader in ("train", "test")},
+        **more,
+    }

@@ -1,0 +1,154 @@
+import subprocess
+import sys
+import tracemalloc
+
+import numpy as np
+import pytest
+import torch
+from torch.nn import functional as F
+from torch.profiler import profile
+
+from benchmarks import dense_spcl
+from benchmarks.dense_spcl import same_partition
+from benchmarks.spcl_scale import make_features
+from mmext_spcl import pseudo_labels
+from mmext_spcl.core import neighbours
+from mmext_spcl.core.clustering import dbscan, pseudo_labels_at
+from mmext_spcl.core.jaccard import jaccard_graph
+from mmext_spcl.core.statistics import cluster_statistics
+from tests.helpers import DEVICES
+
+
+def densified(graph):
+    dense, entries = np.ones(graph.shape, np.float32), graph.tocoo()
+    dense[entries.row, entries.col] = entries.data
+    return dense
+
+
+def blobs(count, seed=0):
+    torch.manual_seed(seed)
+    centres = torch.randn(count // 12 + 1, 16)
+    return F.normalize(
+        centres[torch.randint(len(centres), (count,))] + 0.6 * torch.randn(count, 16)
+    )
+
+
+def with_duplicates(count):
+    """Entries of +-1/4 make every dot product exact, so ties are real ties."""
+    features = blobs(count).sign() / 4
+    features[: count // 4] = features[count // 2 : count // 2 + count // 4]
+    features[-40:] = features[0]
+    return features
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_everything_matches_the_authors(golden, device):
+    features = golden["features"].to(device)
+    graph = jaccard_graph(features, radius=1.0)
+    np.testing.assert_allclose(densified(graph)[:16], golden["jaccard_rows"], atol=1e-5)
+    np.testing.assert_array_equal(dbscan(graph, 0.6), golden["dbscan"])
+    result = pseudo_labels(features)
+    assert result.labels.device == features.device
+    assert same_partition(result.labels.cpu(), golden["labels"])
+    assert result.alpha == pytest.approx(golden["alpha"].item())
+
+
+@pytest.mark.parametrize(
+    ("features", "options"),
+    [
+        *((blobs(300, seed), dict(k1=14)) for seed in range(4)),
+        (blobs(400), dict(eps=0.45)),
+        (blobs(300), dict(k1=13, k2=1, eps=0.7)),
+        (blobs(300), dict(k1=14, alpha=0.99)),
+        (blobs(300), dict(k1=14, independence=False)),
+        (blobs(300), dict(k1=14, compactness=False, alpha=0.99)),
+        (with_duplicates(240), dict(k1=16, eps=0.55)),
+        *((blobs(count), {}) for count in (1, 3, 5, 20)),
+    ],
+)
+def test_the_partition_equals_the_dense_one(features, options, monkeypatch):
+    monkeypatch.setattr(neighbours, "BLOCK_ELEMENTS", 5000)
+    k1, k2 = options.get("k1", 30), options.get("k2", 6)
+    distance = dense_spcl.jaccard(
+        (2 - 2 * features @ features.T).numpy(), k1, round(k1 / 2) + 1, k2
+    )
+    np.testing.assert_allclose(densified(jaccard_graph(features, 1.0, k1, k2)), distance, atol=1e-5)
+    labels, alpha = dense_spcl.pseudo_labels(features, **options)
+    result = pseudo_labels(features, **options)
+    assert same_partition(result.labels, labels)
+    assert result.alpha == pytest.approx(alpha)
+    assert result.labels.bincount().all()
+
+
+@pytest.mark.parametrize("side", [7, 200, 1024])
+def test_tiles_find_the_stably_sorted_neighbours(side):
+    features = with_duplicates(333)
+    expected = (
+        (features @ features.T).fill_diagonal_(2).argsort(dim=1, descending=True, stable=True)
+    )
+    np.testing.assert_array_equal(neighbours.search_tiles(features, 30, side), expected[:, :30])
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_the_accelerator_search_agrees_with_the_cpu_one(device, monkeypatch):
+    monkeypatch.setattr(neighbours, "BLOCK_ELEMENTS", 5000)
+    features = blobs(300)
+    found = neighbours.search_bands(features.to(device), 10)
+    np.testing.assert_array_equal(found, neighbours.search_tiles(features, 10))
+
+
+def test_nothing_is_quadratic(monkeypatch):
+    monkeypatch.setattr(neighbours, "BLOCK_ELEMENTS", 2**20)
+    features, _ = make_features(12_000, 32)
+    pseudo_labels(features[:100])
+    tracemalloc.start()
+    with profile(profile_memory=True) as torch_memory:
+        pseudo_labels(features)
+    numpy_peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    torch_largest = max(event.self_cpu_memory_usage for event in torch_memory.events())
+    assert 0 < torch_largest < numpy_peak + torch_largest < 12_000**2  # one byte per pair
+
+
+def test_it_needs_neither_faiss_nor_a_toolbox():
+    code = (
+        "import sys; sys.modules.update(faiss=None, mmengine=None, mmdet=None); "
+        "import torch, mmext_spcl; print(len(mmext_spcl.pseudo_labels(torch.randn(50, 4)).labels))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "50"
+
+
+def test_a_sweep_equals_single_calls_and_scale_does_not_matter():
+    features = blobs(200)
+    for eps, result in zip((0.3, 0.6), pseudo_labels_at(features, (0.3, 0.6)), strict=True):
+        assert torch.equal(result.labels, pseudo_labels(4 * features, eps).labels)
+
+
+def test_without_clusters_all_are_outliers_and_alpha_stays_open():
+    result = pseudo_labels(blobs(100), eps=0.03, k2=1)
+    assert (result.labels.tolist(), result.alpha) == (list(range(100)), None)
+
+
+@pytest.mark.parametrize(
+    ("features", "options", "cause"),
+    [
+        (torch.ones(50, 4), {}, "All features are the same"),
+        (torch.tensor([[1, 0], [torch.nan, 1]]), {}, "not finite, first row 1"),
+        (torch.zeros(0, 4), {}, "non-empty"),
+        (blobs(9), dict(eps=0.99), "between 0 and 1"),
+    ],
+)
+def test_bad_input_names_the_cause(features, options, cause):
+    with pytest.raises(ValueError, match=cause):
+        pseudo_labels(features, **options)
+
+
+def test_statistics():
+    assert cluster_statistics(np.array([0, 0, 0, 1, 2]), np.array([7, 7, 8, 8, 9])) == dict(
+        clusters=1,
+        outlier_share=0.4,
+        largest_cluster=3,
+        identities=3,
+        pair_precision=1 / 3,
+        pair_recall=1 / 2,
+    )

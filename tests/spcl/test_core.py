@@ -1,0 +1,112 @@
+"""The memory, the loss, grouped BN, the network and the sampler."""
+
+import copy
+import itertools
+
+import numpy as np
+import pytest
+import torch
+import torchvision
+from torch import nn
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+from mmext_spcl.core.memory import LEFT_OUT, HybridMemory, UnifiedContrastiveLoss
+from mmext_spcl.core.network import StridedResNet
+from mmext_spcl.core.norms import group_batch_norms, source_domain
+from mmext_spcl.core.sampling import identity_batches
+from tests.helpers import DEVICES
+
+
+def filled(features, groups):
+    memory = HybridMemory().to(features.device)
+    memory.fill(features)
+    memory.groups.copy_(groups)
+    return memory
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("autocast", [False, True])
+def test_one_step_matches_the_authors(golden, device, autocast):
+    golden = {key: value.to(device) for key, value in golden.items()}
+    memory, rows = filled(golden["features"], golden["labels"]), golden["batch_rows"]
+    batch = golden["batch"].clone().requires_grad_()
+    with torch.autocast(device, torch.bfloat16, enabled=autocast):
+        loss = UnifiedContrastiveLoss()(batch, rows, memory).mean()
+        memory.update(batch, rows.tolist())
+    loss.backward()  # after the update, which must not reach the gradient
+    assert_close(loss, golden["loss"].float())
+    assert_close(batch.grad, golden["batch_grad"])
+    assert_close(memory.features[rows], golden["rows_after"])
+    untouched = ~torch.isin(torch.arange(1500, device=device), rows)
+    assert_close(memory.features[untouched], golden["features"][untouched])
+
+
+def test_the_loss_follows_its_equation_and_ignores_left_out_rows():
+    memory = filled(torch.randn(6, 4), torch.tensor([0, 3, 3, LEFT_OUT, 5, LEFT_OUT]))
+    batch, rows = F.normalize(torch.randn(3, 4)), memory.features
+    scores = (batch @ torch.stack([rows[0], (rows[1] + rows[2]) / 2, rows[4]]).T / 0.05).exp()
+    expected = -(scores.diag() / (scores.sum(1) + 1e-6) + 1e-6).log()
+    assert_close(UnifiedContrastiveLoss()(batch, torch.tensor([0, 2, 4]), memory), expected)
+
+
+def test_a_non_finite_feature_does_not_reach_the_memory():
+    memory = filled(torch.eye(2), torch.arange(2))
+    memory.update(torch.tensor([[torch.nan, 0], [1.0, 0]]), [0, 1])
+    assert_close(memory.features, F.normalize(torch.tensor([[1, 0], [0.8, 0.2]])))
+
+
+@pytest.mark.parametrize("domain_specific", [False, True])
+def test_grouped_bn_is_four_devices_with_plain_bn(domain_specific):
+    net = nn.Sequential(
+        nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.BatchNorm1d(16)
+    ).double()
+    domains = 1 + domain_specific
+    replicas = [copy.deepcopy(net) for _ in range(4 * domains)]
+    group_batch_norms(net, 16, domain_specific)
+    images, weights = torch.randn(64 * domains, 3, 4, 4).double(), torch.randn(64 * domains, 16)
+
+    features = net(images)
+    expected = torch.cat([r(x) for r, x in zip(replicas, images.split(16), strict=True)])
+    ((features + expected) * weights).sum().backward()
+
+    assert_close(features, expected)
+    assert_close(net[0].weight.grad, sum(r[0].weight.grad for r in replicas))
+    assert_close(net[1].weight.grad, sum(r[1].weight.grad for r in replicas[-4:]))
+    assert_close(net.eval()(images), replicas[-4].eval()(images))
+    with source_domain(net):
+        assert_close(net(images), replicas[0].eval()(images))
+    with pytest.raises(ValueError, match="no multiple of the BN group size, 16"):
+        net.train()(images[:8])
+
+
+@pytest.mark.parametrize("name", ["resnet18", "resnet50"])
+def test_the_resnet_is_torchvisions_with_last_stride_one(name):
+    reference = torchvision.models.get_model(name).eval()
+    first = reference.layer4[0]
+    (first.conv1 if name == "resnet18" else first.conv2).stride = first.downsample[0].stride = (
+        1,
+        1,
+    )
+    ours = StridedResNet(name).eval()
+    assert not ours.load_state_dict(reference.state_dict(), strict=False).missing_keys
+    images = torch.randn(1, 3, 64, 32)
+    expected = nn.Sequential(*list(reference.children())[:-2])(images)
+    assert expected.shape[2:] == (4, 2)
+    assert_close(ours(images)[0], expected, rtol=1e-3, atol=1e-3)
+
+
+def test_the_sampler_prefers_other_cameras_and_gives_outliers_once():
+    groups = np.array([0] * 8 + [1] * 5 + [2, LEFT_OUT])
+    cameras = np.array([0] * 4 + [1] * 4 + [0] * 7)
+    batches = identity_batches(groups, cameras, 9, 4, np.random.default_rng(0))
+    for batch in map(np.array, itertools.islice(batches, 50)):
+        assert np.bincount(groups[batch]).tolist() == [4, 4, 1]
+        assert len(set(batch)) == 9
+        anchor, *others = batch[groups[batch] == 0]
+        assert (cameras[others] != cameras[anchor]).all()
+
+
+def test_the_sampler_fills_a_batch_from_few_pictures():
+    batches = identity_batches(np.array([0, 0, 1]), np.zeros(3), 16, 4, np.random.default_rng(0))
+    assert [(len(b), set(b)) for b in itertools.islice(batches, 3)] == [(16, {0, 1, 2})] * 3
