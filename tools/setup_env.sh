@@ -3,6 +3,7 @@
 #
 #   VENV=DIR          where to put it (default: .venv)
 #   STACK=conda|pip   the route (default: conda if micromamba, mamba or conda is on the PATH)
+#   GPU=1|0           install CUDA builds or not (default: if nvidia-smi lists a GPU)
 #   PYTHON=EXE        the interpreter of the pip route (default: python3)
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -17,7 +18,7 @@ pins=requirements/pins.txt
 die() { echo "error: $*" >&2; exit 1; }
 pip() { PIP_ROOT_USER_ACTION=ignore "$venv/bin/python" -m pip --disable-pip-version-check "$@"; }
 pinned() { sed -n "s/^$1==//p" "$pins"; }
-has_gpu() { nvidia-smi -L 2>/dev/null | grep -q '^GPU'; }
+has_gpu() { [[ ${GPU:-} == 1 || (-z ${GPU:-} && $(nvidia-smi -L 2>/dev/null) == GPU*) ]]; }
 
 step() { # NAME KEY: run the function NAME unless it has finished with the same KEY
     [[ $(cat "$state/$1" 2>/dev/null) == "$2" ]] && return
@@ -44,7 +45,10 @@ create_environment() {
     if [[ $stack == conda ]]; then
         local build=cpu_mkl mmcv_build=cpu
         [[ $(uname -sm) == "Linux x86_64" ]] || build=cpu
-        if has_gpu; then build=cuda mmcv_build=cuda; fi
+        if has_gpu; then
+            build=cuda mmcv_build=cuda
+            nvidia-smi >/dev/null 2>&1 || export CONDA_OVERRIDE_CUDA=${CONDA_OVERRIDE_CUDA:-12.9}
+        fi
         local common=(-y -q -p "$venv" --override-channels -c conda-forge python=3.11 "pytorch=$(pinned torch)=$build*")
         "$conda" create "${common[@]}" "torchvision=$(pinned torchvision)" pip
         # Its dependencies would bring upstream mmengine, which has the same import name as OneDL's.
@@ -60,7 +64,8 @@ install_torch() { pip install -c "$pins" torch torchvision ninja setuptools whee
 
 compile_mmcv() {
     # Built in isolation, or taken from pip's cache of such a build, mmcv silently has no ops.
-    PATH=$venv/bin:$PATH pip install -c "$pins" --no-build-isolation --no-cache-dir onedl-mmcv
+    FORCE_CUDA=$(has_gpu && echo 1 || echo 0) PATH=$venv/bin:$PATH \
+        pip install -c "$pins" --no-build-isolation --no-cache-dir onedl-mmcv
 }
 
 install_packages() {
@@ -91,6 +96,7 @@ else
         ;;
     *) die "STACK must be conda or pip, got '$stack'." ;;
     esac
+    has_gpu || echo "No GPU is in view, so this is for the CPU. On a login node, set GPU=1."
     create_environment
 fi
 rm -f "$creating"

@@ -7,13 +7,13 @@ from mmengine import Config
 from mmengine.model import BaseTTAModel, is_model_wrapper
 from mmengine.optim import OptimWrapper
 from mmengine.registry import RUNNERS
-from mmengine.runner import CheckpointLoader, Runner
+from mmengine.runner import CheckpointLoader, Runner, find_latest_checkpoint
 from torch import Tensor, nn
 
 from mmext.engine.amp import fit_amp_to_device
 from mmext.engine.settings import resolve
 from mmext.messages import name_some
-from mmext.weights import load_weights, weights_of
+from mmext.weights import find_checkpoint, load_weights, read_weights, weights_of
 
 
 @RUNNERS.register_module()
@@ -44,10 +44,27 @@ class MMExtRunner(Runner):
 
     def train(self) -> nn.Module:
         self._starts_from_other_task = not self.cfg.get("resume")
+        backbone = getattr(self._bare_model(), "backbone", None)
+        resumes = self.cfg.get("resume") and find_latest_checkpoint(self.work_dir)
+        if backbone is not None and (resumes or self.cfg.get("load_from")):
+            backbone.is_init = True  # it is about to be replaced, so its own file may be gone
         try:
             return super().train()
         finally:
             self._starts_from_other_task = False
+
+    def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
+        """Refuse a changed schedule, which mmengine would silently replace with the saved one."""
+        schedulers = self.param_schedulers if isinstance(self.param_schedulers, list) else []
+        wanted = [(scheduler.begin, scheduler.end) for scheduler in schedulers]
+        super().resume(filename, *args, **kwargs)
+        saved = [(scheduler.begin, scheduler.end) for scheduler in schedulers]
+        if saved != wanted:
+            raise ValueError(
+                f"Cannot resume: the learning-rate schedule of {filename} spans the steps {saved}, "
+                f"but this run's spans {wanted}. Keep max_epochs, the total batch size and the "
+                "data as they were, or start a new run from these weights with load_from."
+            )
 
     def load_checkpoint(self, filename: str, map_location: Any = "cpu") -> dict[str, Any]:
         """Load a checkpoint that must match the model, where mmengine would only warn.
@@ -55,11 +72,14 @@ class MMExtRunner(Runner):
         With ``load_from`` in training, only the backbone must match: the heads may be new. A model
         with an ``adapt_checkpoint(state) -> state`` method first translates foreign keys.
         """
-        checkpoint = CheckpointLoader.load_checkpoint(filename, map_location)
+        if "://" not in str(filename):
+            filename = str(find_checkpoint(filename))
+        if filename.endswith(".safetensors"):
+            checkpoint = {"state_dict": read_weights(filename)}
+        else:
+            checkpoint = CheckpointLoader.load_checkpoint(filename, map_location)
         self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
-        model = self.model
-        while is_model_wrapper(model) or isinstance(model, BaseTTAModel):
-            model = model.module
+        model = self._bare_model()
         state = weights_of(checkpoint, filename)
         if hasattr(model, "adapt_checkpoint"):
             state = model.adapt_checkpoint(state)
@@ -69,6 +89,12 @@ class MMExtRunner(Runner):
         self._has_loaded = True
         self.logger.info(f"Loaded {len(state)} tensors from {filename}")
         return checkpoint
+
+    def _bare_model(self) -> Any:
+        model = self.model
+        while is_model_wrapper(model) or isinstance(model, BaseTTAModel):
+            model = model.module
+        return model
 
     def _with_new_heads(self, model: nn.Module, state: dict[str, Tensor]) -> dict[str, Tensor]:
         own = model.state_dict()

@@ -1,8 +1,10 @@
 """A user's own pictures, unlabelled or in one folder per class."""
 
 import hashlib
+import logging
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -30,19 +32,22 @@ class ImageFolder(BaseDataset):
 
     Args:
         split: ``train``, ``val`` or ``test``. Without a test folder, ``test`` is ``val``. Without
-            a val folder, a fixed fifth of each class is held out of ``train`` for it.
+            a val folder, a fixed fifth of each class is held out of ``train`` for it. ``all``
+            is the whole of a folder that has no splits.
         with_label: If false, read all training pictures, at any depth.
     """
 
     def __init__(
         self, data_root: str, split: str = "train", with_label: bool = True, **kwargs: Any
     ) -> None:
-        if split not in _SPLIT_NAMES:
-            raise ValueError(f"split must be one of {', '.join(_SPLIT_NAMES)}; got '{split}'.")
+        if split not in (*_SPLIT_NAMES, "all"):
+            raise ValueError(f"split must be train, val, test or all; got '{split}'.")
         root = Path(str(data_root)).expanduser()
         if not root.is_dir():
             raise FileNotFoundError(f"data_root is no folder: {root.absolute()}")
         self._folders = _find_splits(root)
+        if split == "all" and self._folders["train"] != root:
+            raise ValueError(f"{root} is divided into splits: name one instead of 'all'.")
         self.split = "val" if split == "test" and "test" not in self._folders else split
         self.with_label = with_label
         classes = _find_classes(self._folders["train"]) if with_label else None
@@ -61,7 +66,12 @@ class ImageFolder(BaseDataset):
             rows = [dict(img_path=os.path.join(folder, image)) for image in images]
         if not rows:
             raise ValueError(f"No class in {folder} has two pictures, so none can be held out.")
-        print_log(f"{self.split}: {len(rows)} of the {len(images)} pictures in {folder}", "current")
+        message = f"{self.split}: {len(rows)} of the {len(images)} pictures in {folder}"
+        if self.split == "val" and len(rows) < len(images):
+            message += ", held out of training. If none of them is trained on, set split='all'."
+            print_log(message, "current", logging.WARNING)
+        else:
+            print_log(message, "current")
         return rows
 
     def _by_class(self, folder: Path, images: list[str]) -> list[list[str]]:
@@ -79,7 +89,7 @@ class ImageFolder(BaseDataset):
         return list(members.values())
 
     def _own_share(self, members: list[str]) -> list[str]:
-        if "val" in self._folders or self.split == "test":
+        if "val" in self._folders or self.split in ("test", "all"):
             return members
         # Ranking by a hash of the name moves few pictures across when others are added.
         ranked = sorted(members, key=lambda path: hashlib.sha256(os.fsencode(path)).digest())
@@ -115,6 +125,13 @@ def _find_splits(root: Path) -> dict[str, Path]:
 
 def _find_classes(folder: Path) -> list[str]:
     classes = [path.name for path in subfolders(folder)]
+    for name in classes:
+        words = set(re.findall("[a-z]+", name.lower()))
+        if words & set().union(*_SPLIT_NAMES.values()) and subfolders(folder / name):
+            raise ValueError(
+                f"{folder / name} looks like a split, not a class. Name the splits exactly train, "
+                "val and test, and give their parent as data_root."
+            )
     if len(classes) < 2:
         raise ValueError(
             f"Labels need one folder per class, at least two; {folder} has "

@@ -9,7 +9,7 @@ from mmpretrain.registry import HOOKS
 
 @HOOKS.register_module()
 class ClassNamesGuard(Hook):
-    """Refuses to test or resume on other classes than the checkpoint's.
+    """Refuses to validate, test or resume on other classes than those trained on.
 
     Labels are positions in the sorted folder names, so renaming a folder can reorder them.
     """
@@ -23,7 +23,9 @@ class ClassNamesGuard(Hook):
     def before_train(self, runner: Runner) -> None:
         if runner.iter > 0:
             self._check(runner.train_dataloader.dataset)
-        self._trained_on = None
+        self._trained_on = runner.train_dataloader.dataset.metainfo["classes"]
+        if runner.val_loop is not None:
+            self._check(runner.val_dataloader.dataset)
 
     def before_test(self, runner: Runner) -> None:
         self._check(runner.test_dataloader.dataset)
@@ -33,6 +35,6 @@ class ClassNamesGuard(Hook):
         for label, (trained, found) in enumerate(pairs):
             if trained != found:
                 raise ValueError(
-                    f"Label {label} is '{trained}' in the checkpoint but '{found}' in the data. "
+                    f"Label {label} is '{trained}' in training but '{found}' in this data. "
                     "Give the class folders the names that they had in training."
                 )

@@ -21,7 +21,7 @@ def compare_radii(
         checkpoint: Weights to embed with. Default: those that training would start from.
     """
     with TemporaryDirectory() as work_dir:
-        quiet = dict(work_dir=work_dir, log_level="ERROR", resume=False)
+        quiet = dict(work_dir=work_dir, log_level="ERROR", resume=False, launcher="none")
         runner = MMExtRunner.from_cfg({**cfg.to_dict(), **quiet})
         hook = next((hook for hook in runner.hooks if isinstance(hook, HybridMemoryHook)), None)
         if hook is None or not runner.cfg.train_dataloader.dataset.get("target"):

@@ -120,11 +120,12 @@ def _iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         first * len(first) + second, return_inverse=True, return_counts=True
     )
     both = counts[pair]
-    return both / (np.bincount(first)[first] + np.bincount(second)[second] - both)
+    union = np.bincount(first)[first] + np.bincount(second)[second] - both
+    return (both / union).astype(np.float32)  # so that an fp32 threshold is stored exactly
 
 
 def _group_max(labels: np.ndarray, values: np.ndarray) -> np.ndarray:
-    best = np.zeros(labels.max() + 1)
+    best = np.zeros(labels.max() + 1, values.dtype)
     np.maximum.at(best, labels, values)
     return best
 

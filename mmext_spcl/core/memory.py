@@ -36,7 +36,7 @@ class HybridMemory(nn.Module):
         self.momentum = momentum
         self.register_buffer("features", torch.empty(0, 0))
         self.register_buffer("groups", torch.empty(0, dtype=torch.long))
-        self.register_buffer("alpha", torch.empty(0, dtype=torch.float64))
+        self.register_buffer("alpha", torch.empty(0))
         self.register_buffer("fingerprint", torch.empty(0, dtype=torch.uint8))
         self.register_buffer("version", torch.tensor(FORMAT_VERSION))
 
@@ -48,12 +48,9 @@ class HybridMemory(nn.Module):
         self.fingerprint = self.fingerprint.new_tensor(list(fingerprint))
 
     def centroids(self) -> tuple[Tensor, Tensor]:
-        """Return each group's mean row, not re-normalised, and whether the group has rows.
-
-        Both have one entry per row, the most groups there can be, so no size is read off a GPU.
-        """
+        """Return each group's mean row, not re-normalised, and whether the group has rows."""
         slots = self.groups + 1  # slot 0 collects the rows that are left out
-        sums = self.features.new_zeros(len(slots) + 1, self.features.shape[1])
+        sums = self.features.new_zeros(int(slots.max()) + 1, self.features.shape[1])
         sums.index_add_(0, slots, self.features)
         sizes = sums.new_zeros(len(sums)).index_add_(0, slots, sums.new_ones(len(slots)))
         return sums.div_(sizes.clamp(min=1)[:, None])[1:], sizes[1:] > 0

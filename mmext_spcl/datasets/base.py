@@ -1,5 +1,7 @@
 """What all re-ID data sets share: numbering identities, and checking that a test can be scored."""
 
+import logging
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
 from pathlib import Path
@@ -18,6 +20,12 @@ class Crop(NamedTuple):
     path: str
     identity: int | str | None = None
     camera: int | str | None = None
+
+
+def parse_name(name: str) -> tuple[int, int] | None:
+    """Return the identity and the camera in a name such as ``0001_c1s1_001051_00.jpg``."""
+    match = re.match(r"(-1|\d+)_c(\d+)", name)
+    return (int(match[1]), int(match[2])) if match else None
 
 
 class RetrievalDataset(BaseDataset, ABC):
@@ -63,7 +71,8 @@ class RetrievalDataset(BaseDataset, ABC):
         crops = {crop.path: crop for crop in (*queries, *gallery)}
         rows = _rows(crops.values())
         if len({row["camera"] for row in rows}) == 1:
-            print_log("The test data has no two cameras: the camera rule is off.", "current")
+            message = "The test data has no two cameras, so matches from any camera count."
+            print_log(message, "current", logging.WARNING)
             for number, row in enumerate(rows):  # a picture must still not match itself
                 row["camera"] = number
         columns = []

@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 from mmdet.registry import DATASETS
 
 from mmext.images import find_images
-from mmext_spcl.datasets.base import Crop, RetrievalDataset
+from mmext_spcl.core.retrieval import JUNK
+from mmext_spcl.datasets.base import Crop, RetrievalDataset, parse_name
 
 
 class _Benchmark(RetrievalDataset):
@@ -29,7 +30,7 @@ class _Benchmark(RetrievalDataset):
 
 
 class _NamedFiles(_Benchmark):
-    """Identity and camera are in the file names, as in ``0001_c1s1_001051_00.jpg``."""
+    """Identity and camera are in the file names."""
 
     PARTS: ClassVar[tuple[str, ...]] = ("bounding_box_train", "query", "bounding_box_test")
 
@@ -45,11 +46,11 @@ class _NamedFiles(_Benchmark):
         folder, crops = self.find(part), []
         for image in find_images(folder):
             path = folder / image
-            match = re.match(r"(-1|\d+)_c(\d+)", path.name)
-            if not match:
+            parsed = parse_name(path.name)
+            if not parsed:
                 raise ValueError(f"{path} is not named <identity>_c<camera>...")
-            if match[1] != "-1":  # junk; identity 0 marks distractors, which stay
-                crops.append(Crop(str(path), int(match[1]), int(match[2])))
+            if parsed[0] != JUNK:  # identity 0 marks distractors, which stay
+                crops.append(Crop(str(path), *parsed))
         return crops
 
 

@@ -16,7 +16,7 @@ class Domain:
     """One domain's pictures, in sorted path order.
 
     Attributes:
-        identities: Numbered from 0, or None unless all are known.
+        identities: Numbered from 0, or None unless all are known and there are several.
     """
 
     def __init__(self, cfg: dict[str, Any] | None) -> None:
@@ -25,7 +25,9 @@ class Domain:
         self.paths = np.array([os.path.abspath(row["img_path"]) for row in rows], str)
         self.cameras = np.array([row["camera"] for row in rows], np.int64)
         labels = np.array([row["gt_label"] for row in rows], np.int64)
-        self.identities = np.unique(labels, return_inverse=True)[1] if all(labels >= 0) else None
+        names, numbers = np.unique(labels, return_inverse=True)
+        # A lone identity is a folder that merely wraps the pictures.
+        self.identities = numbers if all(names >= 0) and len(names) != 1 else None
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -58,9 +60,18 @@ class SpCLDataset(Dataset):
         self.source, self.target = Domain(source), Domain(target)
         if self.source.identities is None:
             raise ValueError(
-                "Every source picture needs an identity: use one folder per identity, or a CSV "
-                "with an identity column."
+                "Every source picture needs one of several identities: use one folder per "
+                "identity, or a CSV with an identity column."
             )
+        if source and target:
+            real = [
+                set(map(os.path.realpath, d.paths.tolist())) for d in (self.source, self.target)
+            ]
+            if shared := real[0] & real[1]:
+                raise ValueError(
+                    f"{len(shared)} pictures, such as {min(shared)}, are in both the source and "
+                    "the target, whose identities would be trained on. Check both data_roots."
+                )
         self.source_classes = len(np.unique(self.source.identities))
         self.memory_rows = np.concatenate(
             [self.source.identities, self.source_classes + np.arange(len(self.target))]

@@ -7,7 +7,7 @@ from mmdet.registry import DATASETS
 from mmengine.logging import print_log
 
 from mmext.images import find_images, subfolders, warn_skipped
-from mmext_spcl.datasets.base import Crop, RetrievalDataset
+from mmext_spcl.datasets.base import Crop, RetrievalDataset, parse_name
 from mmext_spcl.datasets.table import SPLITS, read_table
 
 
@@ -28,8 +28,8 @@ class OwnReID(RetrievalDataset):
 
     def test_crops(self) -> tuple[list[Crop], list[Crop]]:
         parts = self._parts()
-        if "query" in parts and "gallery" in parts:
-            queries, gallery = parts["query"], parts["gallery"]
+        if "query" in parts and ("gallery" in parts or "test" in parts):
+            queries, gallery = parts["query"], parts.get("gallery") or parts["test"]
         elif "test" in parts:
             queries = gallery = parts["test"]
         elif "" in parts:
@@ -42,6 +42,11 @@ class OwnReID(RetrievalDataset):
             raise ValueError(
                 "Testing needs identities, from one folder per identity or an identity column; "
                 f"{unknown[0]} has none."
+            )
+        if len({crop.identity for crop in gallery}) < 2:
+            raise ValueError(
+                f"Every picture to be searched has the identity '{gallery[0].identity}', so any "
+                "ranking would be right. Testing needs several identities."
             )
         return queries, gallery
 
@@ -60,7 +65,15 @@ class OwnReID(RetrievalDataset):
 
 
 def _read_folder(folder: Path) -> list[Crop]:
+    images = find_images(folder)
+    # Benchmark pictures that were sorted into folders still name their cameras.
+    names = [parse_name(Path(image).name) for image in images]
+    with_cameras = all(names)
     return [
-        Crop(str(folder / image), image.partition("/")[0] if "/" in image else None)
-        for image in find_images(folder)
+        Crop(
+            str(folder / image),
+            image.partition("/")[0] if "/" in image else None,
+            name[1] if name and with_cameras else None,
+        )
+        for image, name in zip(images, names, strict=True)
     ]

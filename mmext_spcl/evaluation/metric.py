@@ -58,7 +58,8 @@ class RetrievalMetric(BaseMetric):
             for field in ("feature", "identity", "camera")
             for items in (queries, gallery)
         ]
-        scores = evaluate_retrieval(*columns, rerank=self.rerank)
+        device = "cuda" if torch.cuda.is_available() else "cpu"
+        scores = evaluate_retrieval(*(x.to(device) for x in columns), rerank=self.rerank)
         if self.picture:
             shown = queries[:: -(-len(queries) // 8)]
             Path(self.picture).parent.mkdir(parents=True, exist_ok=True)

@@ -23,6 +23,7 @@ def test_without_a_val_folder_a_fifth_of_each_class_is_held_out(tmp_path):
     train, val = rows(tmp_path), rows(tmp_path, split="val")
     assert sorted([*train, *val]) == sorted(paths)
     assert sorted(val.values()) == [0, 0, 1]
+    assert rows(tmp_path, split="all") == {**train, **val}
 
 
 def test_the_test_folder_is_never_used_for_validation(tmp_path):
@@ -59,6 +60,7 @@ def test_clutter_links_and_odd_names(tmp_path):
         (["a/1.jpg", "b/1.jpg"], "val", "none can be held out"),
         (["train/a/1.jpg", "train/b/1.jpg", "val/B/1.jpg"], "val", "B is not in the training"),
         (["train/a/1.jpg", "train/b/1.jpg", "eval/a/1.jpg"], "train", "split or one class"),
+        (["seg_train/a/1.jpg", "seg_test/a/1.jpg"], "train", "seg_test looks like a split"),
     ],
 )
 def test_bad_folders_name_the_cause(tmp_path, paths, split, cause):

@@ -52,11 +52,11 @@ def test_teachers_survive_init_steps_and_resume_and_stay_out_of_checkpoints(
 
     both = {**quick, "model.teachers.dino": dict(type="TimmTeacher", **dino_args)}
     hook = CheckTeachers()
-    for more in ({}, {"resume": True, "train_cfg.max_epochs": 2}):
-        runner = make_runner(PRETRAIN, tmp_path, {**both, **more})
+    for more in ({}, {"resume": True, "load_from": str(tmp_path / "epoch_1.pth")}):
+        runner = make_runner(PRETRAIN, tmp_path, {**both, "train_cfg.max_epochs": 2, **more})
         runner.register_hook(hook)
         runner.train()
-    assert hook.calls == 4
+    assert hook.calls == 6
     owners = {key.split(".")[1] for key in read_weights(tmp_path) if key.startswith("task.")}
     assert owners == {"fusion", "decoder", "pixel_head", "mimic_heads"}
 
@@ -98,7 +98,7 @@ def test_other_shapes_train_from_the_config_alone(tmp_path, quick, options):
 
 @pytest.mark.parametrize("how", ["checkpoint", "load_from"])
 def test_the_classifier_starts_from_the_pretraining_checkpoint(tmp_path, tuning, pretrained, how):
-    options = {"checkpoint": None, how: str(pretrained / "epoch_1.pth")}
+    options = {"checkpoint": "moved/away", how: str(pretrained / "epoch_1.pth")}
     runner = make_runner(
         FINETUNE, tmp_path, {**tuning, **options, "optim_wrapper.optimizer.lr": 0.0}
     )
@@ -120,8 +120,12 @@ def test_testing_refuses_renamed_classes(tmp_path, shapes, finetuned):
     for split in ("train", "val"):
         (data / split / "cross").rename(data / split / "plus")
     options = {"data_root": str(data), "load_from": str(finetuned)}
-    with pytest.raises(ValueError, match="Label 0 is 'cross' in the checkpoint but 'disc'"):
+    with pytest.raises(ValueError, match="Label 0 is 'cross' in training but 'disc'"):
         make_runner(FINETUNE, tmp_path, options).test()
+    options = {"data_root": str(shapes), "checkpoint": None}
+    options["val_dataloader.dataset.data_root"] = str(data)
+    with pytest.raises(ValueError, match="Label 0 is 'cross' in training but 'disc'"):
+        make_runner(FINETUNE, tmp_path, options).train()
 
 
 def test_the_ensemble_averages_its_members_probabilities(tmp_path, tuning, finetuned):

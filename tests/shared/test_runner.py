@@ -2,10 +2,11 @@ import pytest
 import torch
 from mmengine import Config
 from mmengine.hooks import Hook
+from safetensors.torch import save_file
 
 from mmext.engine.settings import resolve
 from mmext.weights import read_weights
-from tests.helpers import load_config, make_runner
+from tests.helpers import assert_same_tensors, load_config, make_runner
 from tests.mrmae.small import FINETUNE
 
 
@@ -64,3 +65,23 @@ def test_amp_runs_in_bf16(tmp_path, scratch):
     runner.model.head.fc.register_forward_hook(lambda _, __, output: dtypes.append(output.dtype))
     runner.train()
     assert dtypes[0] == torch.bfloat16
+
+
+@pytest.mark.parametrize(
+    "change", [{"train_cfg.max_epochs": 3}, {"train_dataloader.batch_size": 8}]
+)
+def test_resume_refuses_another_schedule(tmp_path, scratch, change):
+    options = {**scratch, "train_cfg.max_epochs": 1}
+    make_runner(FINETUNE, tmp_path, options).train()
+    with pytest.raises(ValueError, match="Cannot resume: the learning-rate schedule"):
+        make_runner(FINETUNE, tmp_path, {**options, **change, "resume": True}).train()
+
+
+def test_testing_takes_a_work_directory_or_safetensors(tmp_path, scratch):
+    runner = make_runner(FINETUNE, tmp_path, {**scratch, "train_cfg.max_epochs": 1})
+    trained = runner.train().state_dict()
+    save_file(read_weights(tmp_path), tmp_path / "a.safetensors")
+    for path in (tmp_path, tmp_path / "a.safetensors"):
+        runner = make_runner(FINETUNE, tmp_path, {**scratch, "load_from": str(path)})
+        runner.test()
+        assert_same_tensors(runner.model.state_dict(), trained)

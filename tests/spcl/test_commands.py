@@ -27,7 +27,8 @@ def data(tmp_path_factory, people):
     market = people / "Market-1501-v15.09.15"
     root = write_benchmarks(tmp_path_factory.mktemp("benchmarks"), market)
     for picture in (market / "bounding_box_train").iterdir():
-        place(root / "own" / picture.name[:4] / picture.name, picture)
+        for folder in ("own", "labelled"):
+            place(root / folder / picture.name[:4] / picture.name, picture)
     return root
 
 
@@ -42,7 +43,7 @@ def test_every_config_trains_and_tests(name, tmp_path, monkeypatch, data):
     assert shipped.default_hooks.memory.eps == 0.6
     options = quick(data / "own" if "own" in name.parts else data)
     if "own-to-own" in name.stem:
-        options["train_dataloader.dataset.source.data_root"] = str(data / "own")
+        options["train_dataloader.dataset.source.data_root"] = str(data / "labelled")
     if "ibn" in name.parts:
         backbone = dict(name="resnet18", pretrained=False)
         options["model"] = dict(backbone=backbone, neck=dict(in_channels=512), bn_group_size=4)

@@ -61,6 +61,20 @@ def test_own_folders(tmp_path):
     assert all(column(test, "is_query") + column(test, "is_gallery"))
 
 
+def test_a_wrapping_folder_is_no_identity(tmp_path):
+    with pytest.raises(ValueError, match="has the identity 'images'"):
+        OwnReID(lay_out(tmp_path, "images/1.jpg", "images/2.jpg"), "test")
+
+
+def test_a_benchmark_sorted_into_folders_keeps_queries_and_cameras(tmp_path):
+    lay_out(
+        tmp_path, "query/7/7_c1_a.jpg", "test/7/7_c1_b.jpg", "test/7/7_c2.jpg", "test/8/8_c2.jpg"
+    )
+    dataset = OwnReID(tmp_path, "test")
+    assert column(dataset, "camera") == [0, 0, 1, 1]
+    assert column(dataset, "is_query") == [True, False, False, False]
+
+
 CLEAN = "path,identity,camera\ncrops/é 1.jpg,ann,1\ncrops/2.jpg,ann,2\ncrops/3.jpg,bo,2\n"
 
 

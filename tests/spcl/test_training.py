@@ -94,9 +94,7 @@ def test_persistent_workers_follow_each_epochs_labels(tmp_path, people):
 
 def test_two_and_two_epochs_equal_four(tmp_path, people):
     def run(folder, epochs, **more):
-        options = quick(
-            people, **{"train_cfg.max_epochs": epochs, "param_scheduler.0.end": 9}, **more
-        )
+        options = quick(people, **{"train_cfg.max_epochs": epochs}, **more)
         runner = make_runner(UDA, tmp_path / folder, options)
         runner.train()
         return runner
@@ -122,6 +120,11 @@ def test_resume_follows_moved_data_but_refuses_other_pictures(tmp_path, people):
         make_runner(USL, tmp_path, again).train()
     fresh = quick(moved, load_from=str(tmp_path / "epoch_2.pth"))
     assert len(make_runner(UDA, tmp_path / "new", fresh).train().memory.features) == 6 + 48
+
+
+def test_the_target_cannot_be_its_own_source(tmp_path, people):
+    with pytest.raises(ValueError, match=r"48 pictures.*in both the source and the target"):
+        make_runner(UDA, tmp_path, quick(people / "Market-1501-v15.09.15")).train()
 
 
 def test_a_plain_folder_trains_without_any_test_split(tmp_path, people):

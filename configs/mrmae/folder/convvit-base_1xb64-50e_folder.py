@@ -62,9 +62,9 @@ test_evaluator = val_evaluator
 test_cfg = dict()
 
 optim_wrapper = dict(paramwise_cfg=dict(layer_decay_rate=0.75))
-# The two schedules multiply, so they fit any number of pictures and epochs.
+# The warm-up multiplies a cosine that follows max_epochs.
 param_scheduler = [
-    dict(type="LinearLR", start_factor=0.01, end=100, by_epoch=False),
+    dict(type="LinearLR", start_factor=0.01, end=3, convert_to_iter_based=True),
     dict(type="CosineAnnealingLR", convert_to_iter_based=True),
 ]
 train_cfg = dict(by_epoch=True, max_epochs=50, val_interval=1)

@@ -42,7 +42,6 @@ val_dataloader = dict(
 test_dataloader = val_dataloader
 
 optim_wrapper = dict(optimizer=dict(lr=3e-4), paramwise_cfg=dict(layer_decay_rate=0.9))
-# The two schedules multiply, so they fit any number of pictures and epochs.
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, end=30, by_epoch=False),
     dict(type="CosineAnnealingLR", convert_to_iter_based=True),

@@ -58,9 +58,9 @@ test_dataloader = dict(
 test_evaluator = dict(type="KNNAccuracy")
 test_cfg = dict()
 
-# The two schedules multiply, so they fit any number of pictures and epochs.
+# The warm-up multiplies a cosine that follows max_epochs.
 param_scheduler = [
-    dict(type="LinearLR", start_factor=0.01, end=500, by_epoch=False),
+    dict(type="LinearLR", start_factor=0.01, end=5, convert_to_iter_based=True),
     dict(type="CosineAnnealingLR", convert_to_iter_based=True),
 ]
 train_cfg = dict(by_epoch=True, max_epochs=100, val_interval=5)

@@ -37,7 +37,6 @@ test_dataloader = dict(
 
 # At 1e-3 the pooled features become nearly the same for every picture, and fine-tune badly.
 optim_wrapper = dict(optimizer=dict(lr=3e-4))
-# The two schedules multiply, so they fit any number of pictures and epochs.
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, end=50, by_epoch=False),
     dict(type="CosineAnnealingLR", convert_to_iter_based=True),

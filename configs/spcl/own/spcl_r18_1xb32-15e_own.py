@@ -24,4 +24,5 @@ train_dataloader = dict(
     dataset=dict(pipeline=train_pipeline, memory_pipeline=test_pipeline),
 )
 test_dataloader = dict(num_workers=0, pin_memory=False, dataset=dict(pipeline=test_pipeline))
+optim_wrapper = dict(optimizer=dict(fused=True))
 train_cfg = dict(max_epochs=15)
