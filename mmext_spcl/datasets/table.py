@@ -2,8 +2,11 @@
 
 import csv
 import io
+import re
+from difflib import get_close_matches
 from pathlib import Path
 
+from mmext.images import warn_skipped
 from mmext_spcl.datasets.base import Crop
 
 SPLITS = ("train", "query", "gallery", "test")
@@ -33,9 +36,13 @@ def read_table(file: Path) -> dict[str, list[Crop]]:
             raise ValueError(f"{place}: split must be one of {', '.join(SPLITS)}; got '{split}'.")
         if path in parts.setdefault(split, {}):
             raise ValueError(f"{place}: {path} is listed twice.")
-        identity = None if row.get("identity") in ("", "-1") else row.get("identity")
-        parts[split][path] = Crop(str(path), identity, row.get("camera") or None)
-        lines_by_camera.setdefault(bool(row.get("camera")), line)
+        # A table with empty cells is often exported with 7 as 7.0.
+        identity, camera = (
+            re.sub(r"^(-?\d+)\.0+$", r"\1", row.get(key, "")) for key in ("identity", "camera")
+        )
+        known = identity not in ("", "-1")
+        parts[split][path] = Crop(str(path), identity if known else None, camera or None)
+        lines_by_camera.setdefault(bool(camera), line)
     if len(lines_by_camera) == 2:
         raise ValueError(
             f"{file}, line {lines_by_camera[False]}: no camera, though others have one."
@@ -62,9 +69,11 @@ def _read_rows(file: Path) -> list[tuple[int, dict[str, str]]]:
     names = [_column(cell) for cell in header]
     if repeated := [name for name in _COLUMNS if names.count(name) > 1]:
         raise ValueError(f"{file} has several columns that could be the {repeated[0]}: {header}.")
-    # A misspelt camera column would silently switch the camera rule off.
-    if unknown := [cell for cell, name in zip(header, names, strict=True) if cell and not name]:
-        raise ValueError(f"{file} has the unknown columns {unknown}; known: {', '.join(_COLUMNS)}.")
+    unknown = [cell for cell, name in zip(header, names, strict=True) if cell and not name]
+    for cell in unknown:  # ignoring a misspelt camera or split would change the scores
+        if close := get_close_matches(cell.lower(), set(_COLUMNS) - set(names), n=1):
+            raise ValueError(f"{file}: is the column '{cell}' the {close[0]}? Rename it.")
+    warn_skipped(file, unknown, "unknown columns")
     rows = []
     for line, cells in lines:
         if any(cells[len(names) :]):
