@@ -12,8 +12,9 @@ from mmext_mrmae.core.decoder import Decoder, StageFusion
 from mmext_mrmae.core.encoder import ConvViT
 from mmext_mrmae.core.frozen import Frozen
 from mmext_mrmae.core.layers import init_linears
-from mmext_mrmae.core.losses import MIMIC_LOSSES, reconstruction_loss
+from mmext_mrmae.core.losses import reconstruction_loss
 from mmext_mrmae.core.masking import SELECTIONS, Mask, selection_scores, take, take_patches
+from mmext_mrmae.core.mimic import MIMIC_LOSSES, MimicHead
 from mmext_mrmae.core.teacher import Teacher
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -103,7 +104,6 @@ class PretextTask(nn.Module):
         self.reconstruction_weight = reconstruction_weight
         self.mimic_weight = mimic_weight
         self.mimic_on_decoder = mimics and mimic_at == "decoder"
-        self.mimic_loss = MIMIC_LOSSES[mimic_loss]
         self.register_buffer("mean", torch.tensor(mean).view(3, 1, 1), persistent=False)
         self.register_buffer("std", torch.tensor(std).view(3, 1, 1), persistent=False)
 
@@ -119,7 +119,7 @@ class PretextTask(nn.Module):
             if self.mimic_on_decoder:
                 mimic_width = self.decoder.width
         self.mimic_heads = nn.ModuleList(
-            nn.Linear(mimic_width, teacher.width) for teacher in teachers if mimics
+            MimicHead(mimic_width, teacher.width, mimic_loss) for teacher in teachers if mimics
         )
         init_linears(self)
 
@@ -152,7 +152,7 @@ class PretextTask(nn.Module):
         if self.mimic_heads:
             x, index = (decoded, mask.hidden) if self.mimic_on_decoder else (latent, mask.visible)
             terms = [
-                self.mimic_loss(head(x), take(target.tokens, index))
+                head(x, take(target.tokens, index))
                 for head, target in zip(self.mimic_heads, taught, strict=True)
             ]
             losses["loss_mimic"] = self.mimic_weight * torch.stack(terms).mean()

@@ -10,6 +10,7 @@ from mmext_mrmae.core.arch import get_arch
 from mmext_mrmae.core.encoder import ConvViT
 from mmext_mrmae.core.knn import knn_predict
 from mmext_mrmae.core.masking import Mask, selection_scores
+from mmext_mrmae.core.mimic import MimicHead
 from mmext_mrmae.core.picture import draw_pretext
 from mmext_mrmae.core.pretext import PretextTask
 from tests.helpers import DEVICES, assert_all_get_gradients
@@ -61,6 +62,8 @@ def test_without_masked_conv_the_stages_are_those_of_the_whole_image(images, mas
 @pytest.mark.parametrize("loss", ["l2", "cosine"])
 def test_losses_follow_the_equations_on_their_own_patches(images, mask, clip, dino, loss):
     encoder, task = build([clip, dino], mimic_loss=loss)
+    for head in task.mimic_heads:
+        nn.init.normal_(head.weight)
     output = task(encoder, images, mask)
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 
@@ -68,7 +71,7 @@ def test_losses_follow_the_equations_on_their_own_patches(images, mask, clip, di
     for teacher, head in zip((clip, dino), task.mimic_heads, strict=True):
         tokens = teacher(images * std + mean, GRID).tokens
         for n, k in itertools.product(range(2), range(6)):
-            p, t = head(output.latent[n, k]), tokens[n, mask.visible[n, k]]
+            p, t = head.weight @ output.latent[n, k] + head.bias, tokens[n, mask.visible[n, k]]
             if loss == "l2":
                 mimic.append((p - (t - t.mean()) / t.std(unbiased=False)).square().mean())
             else:
@@ -89,6 +92,16 @@ def test_the_mimic_loss_reaches_the_decoder_only_when_put_there(images, clip, mi
     task(encoder, images).losses["loss_mimic"].backward()
     assert (task.decoder.mask_token.grad is not None) == (mimic_at == "decoder")
     assert task.pixel_head.weight.grad is None
+
+
+def test_the_mimic_head_starts_at_the_first_mean_target_and_only_once():
+    head, features, tokens = MimicHead(4, 6, "l2"), torch.randn(2, 3, 4), torch.randn(2, 3, 6)
+    target = F.layer_norm(tokens, (6,))
+    assert_close(head(features, tokens), target.var(dim=(0, 1), unbiased=False).mean())
+    resumed = MimicHead(4, 6, "l2")
+    resumed.load_state_dict(head.state_dict())
+    resumed(features, -tokens)
+    assert_close(resumed.bias.data, target.mean(dim=(0, 1)))
 
 
 def test_focused_mimicking_keeps_the_most_attended_quarter(images, clip, dino):
