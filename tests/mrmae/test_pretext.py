@@ -96,7 +96,7 @@ def test_the_mimic_loss_reaches_the_decoder_only_when_put_there(images, clip, mi
 
 def test_the_mimic_head_starts_at_the_first_mean_target_and_only_once():
     head, features, tokens = MimicHead(4, 6, "l2"), torch.randn(2, 3, 4), torch.randn(2, 3, 6)
-    target = F.layer_norm(tokens, (6,))
+    target = F.layer_norm(tokens, (6,), eps=1e-6)
     assert_close(head(features, tokens), target.var(dim=(0, 1), unbiased=False).mean())
     resumed = MimicHead(4, 6, "l2")
     resumed.load_state_dict(head.state_dict())
