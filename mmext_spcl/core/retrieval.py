@@ -126,10 +126,10 @@ def _reranked(
     both = torch.cat([query, gallery])
     bands = with_progress(row_blocks(len(both), len(both)), "Distance scales")
     farthest = torch.cat([2 - 2 * (both[band] @ both.T).amin(1) for band in bands]).clamp(min=1e-6)
-    encoding = Encoding(both, k1 + 1, round(k1 / 2) + 1, k2, farthest.cpu().numpy())
+    encoding = Encoding(both, k1 + 1, round(k1 / 2) + 1, k2, 1.0, farthest.cpu().numpy())
 
     def scores_of(band: slice) -> Tensor:
-        near = encoding.distances(band, radius=1.0)
+        near = encoding.distances(band)
         near.data -= np.float32(1)  # so that the absent pairs, at distance 1, are zeros
         jaccard = torch.from_numpy(near[:, len(query) :].toarray()).to(query.device) + 1
         plain = (2 - 2 * query[band] @ gallery.T) / farthest[band, None]

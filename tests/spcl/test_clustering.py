@@ -73,6 +73,11 @@ def test_the_partition_equals_the_dense_one(features, options, monkeypatch):
         (2 - 2 * features @ features.T).numpy(), k1, round(k1 / 2) + 1, k2
     )
     np.testing.assert_allclose(densified(jaccard_graph(features, 1.0, k1, k2)), distance, atol=1e-5)
+    for radius in (0.31, 0.62, 0.87):  # a radius lets the index leave keys out
+        clear = abs(distance - radius) > 1e-5
+        found = densified(jaccard_graph(features, radius, k1, k2))
+        expected = np.where(distance <= radius, distance, 1)
+        np.testing.assert_allclose(found[clear], expected[clear], atol=1e-5)
     labels, alpha = dense_spcl.pseudo_labels(features, **options)
     result = pseudo_labels(features, **options)
     assert same_partition(result.labels, labels)
