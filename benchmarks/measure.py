@@ -4,6 +4,7 @@ import platform
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from statistics import median
 
 import torch
 from torch import Tensor, nn
@@ -19,9 +20,7 @@ class Step:
     def seconds(self) -> float:
         """Time one forward and backward pass."""
         self.model.zero_grad()
-        start = _now()
-        self.loss().backward()
-        return _now() - start
+        return seconds(lambda: self.loss().backward())
 
     def saved_bytes(self) -> int:
         """Count the memory that a forward pass keeps for backward, parameters aside."""
@@ -38,10 +37,31 @@ class Step:
         return sum(sizes.values())
 
 
+def seconds(function: Callable[..., object], *args: object) -> float:
+    start = _now()
+    function(*args)
+    return _now() - start
+
+
 def alternate(steps: Mapping[str, Step], rounds: int) -> dict[str, list[float]]:
     """Time the steps in turn, so that drift hits all alike. A first round warms up."""
     times = [{name: step.seconds() for name, step in steps.items()} for _ in range(rounds + 1)]
     return {name: [row[name] for row in times[1:]] for name in steps}
+
+
+def print_steps(steps: Mapping[str, Step], times: Mapping[str, list[float]], batch: int) -> None:
+    """Print a table of time and saved activations, relative to the first step's."""
+    saved = {name: step.saved_bytes() / batch / 2**20 for name, step in steps.items()}
+    baseline = next(iter(steps))
+    print("| Step | Seconds | Speed-up (range) | Saved MiB per image | Share |")
+    print("|---|---|---|---|---|")
+    for name in steps:
+        ratios = [a / b for a, b in zip(times[baseline], times[name], strict=True)]
+        print(
+            f"| {name} | {median(times[name]):.2f} "
+            f"| {median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f}) "
+            f"| {saved[name]:.0f} | {saved[name] / saved[baseline]:.2f}x |"
+        )
 
 
 def describe_machine(device: str) -> str:

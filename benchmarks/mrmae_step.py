@@ -1,14 +1,13 @@
 """One pre-training step at 224 px: the dense baseline, our ConvMAE, and MR-MAE with CLIP."""
 
 from collections.abc import Callable, Sequence
-from statistics import median
 
 import torch
 import typer
 from torch import Tensor, nn
 
 from benchmarks.dense_convmae import DenseConvMAE
-from benchmarks.measure import Step, alternate, describe_machine
+from benchmarks.measure import Step, alternate, describe_machine, print_steps
 from mmext_mrmae.core.arch import get_arch
 from mmext_mrmae.core.clip_teacher import ClipTeacher
 from mmext_mrmae.core.encoder import ConvViT
@@ -58,18 +57,8 @@ def main(
 ) -> None:
     """Print the time and the saved activations of a forward and backward pass."""
     steps = build_steps(arch, batch, bf16, teacher, device)
-    saved = {name: step.saved_bytes() / batch / 2**20 for name, step in steps.items()}
-    times = alternate(steps, rounds)
     print(f"{arch}, batch {batch}, {'bf16' if bf16 else 'fp32'}; {describe_machine(device)}\n")
-    print("| Step | Seconds | Speed-up (range) | Saved MiB per image | Share |")
-    print("|---|---|---|---|---|")
-    for name in steps:
-        ratios = [a / b for a, b in zip(times["dense baseline"], times[name], strict=True)]
-        print(
-            f"| {name} | {median(times[name]):.2f} "
-            f"| {median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f}) "
-            f"| {saved[name]:.0f} | {saved[name] / saved['dense baseline']:.2f}x |"
-        )
+    print_steps(steps, alternate(steps, rounds), batch)
 
 
 if __name__ == "__main__":

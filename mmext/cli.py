@@ -14,7 +14,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 
 @app.callback()
 def main() -> None:
-    """OpenMMLab plugins for MR-MAE and SpCL."""
+    """OpenMMLab plugins for MR-MAE, SVF and SpCL."""
 
 
 @app.command()
@@ -50,3 +50,32 @@ def radii(
     for radius, statistics in rows.items():
         table.add_row(str(radius), *(str(round(value, 3)) for value in statistics.values()))
     Console().print(table)
+
+
+@app.command()
+def folds(
+    config: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="An SVF config.")],
+    fold: Annotated[list[int] | None, typer.Option(help="Repeat it. Default: 0 to 3.")] = None,
+    seed: Annotated[
+        list[int] | None, typer.Option(help="Of the test episodes; repeat it. Default: BAM's five.")
+    ] = None,
+    checkpoint: Annotated[
+        str | None, typer.Option(help="Only test this file; {fold} stands for the fold.")
+    ] = None,
+    work_dir: Annotated[Path | None, typer.Option(help="Default: work_dirs/CONFIG.")] = None,
+    data_root: Annotated[str | None, typer.Option(help="Default: the config's.")] = None,
+) -> None:
+    """Train and test a few-shot config on each fold, and print the papers' table."""
+    from mmengine import Config
+
+    from mmext_svf.apis import folds_table, run_folds
+
+    cfg = Config.fromfile(config)
+    if data_root is not None:
+        cfg.data_root = data_root
+    work_dir = work_dir or Path("work_dirs", config.stem)
+    scores = run_folds(
+        cfg, work_dir, fold or range(4), seed or (510, 365, 382, 322, 988), checkpoint
+    )
+    (work_dir / "folds.md").write_text(table := folds_table(scores), "utf-8")
+    print(table)

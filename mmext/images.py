@@ -1,10 +1,12 @@
-"""Listing the pictures in a folder that nobody cleaned."""
+"""Listing and reading the pictures in a folder that nobody cleaned."""
 
 import logging
 import os
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
+import cv2
+import numpy as np
 from mmengine.logging import print_log
 
 from mmext.messages import name_some
@@ -41,6 +43,19 @@ def find_images(folder: Path) -> list[str]:
         raise ValueError(f"No pictures in {folder.absolute()}. These are read: {suffixes}.")
     warn_skipped(folder, others, "no pictures")
     return images
+
+
+def read_image(path: str | os.PathLike[str]) -> np.ndarray:
+    """Return a picture as upright 8-bit BGR.
+
+    Raises:
+        ValueError: Naming the file, if it is damaged or is no picture.
+    """
+    content = np.fromfile(path, np.uint8)
+    image = cv2.imdecode(content, cv2.IMREAD_COLOR) if len(content) else None
+    if image is None:
+        raise ValueError(f"Cannot read {path}: it is damaged or is no picture.")
+    return image
 
 
 def has_images(folder: Path) -> bool:

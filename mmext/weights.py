@@ -58,7 +58,12 @@ def find_checkpoint(path: StrPath) -> Path:
 
 
 def read_weights(path: StrPath) -> dict[str, Tensor]:
-    """Read the tensors of a safetensors file, a ``torch.save`` file or a work directory.
+    """Read the tensors of a safetensors file, a ``torch.save`` file or a work directory."""
+    return weights_of(read_checkpoint(path), path)
+
+
+def read_checkpoint(path: StrPath) -> Any:
+    """Read all that a checkpoint holds, without running any code in it.
 
     Raises:
         ValueError: If the file is damaged, or holds objects that could run code when unpickled.
@@ -70,13 +75,12 @@ def read_weights(path: StrPath) -> dict[str, Tensor]:
         # One class per name: torch keeps a single name for each class that it allows.
         placeholders = [(type(name, (_Placeholder,), {}), name) for name in _BOOKKEEPING]
         with torch.serialization.safe_globals([*placeholders]):
-            checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+            return torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, OSError) as error:
         raise ValueError(
             f"Cannot read {path}: it is damaged, is no checkpoint, or holds Python objects that "
             "are unsafe to load. If you trust it, save its state dict alone and pass that file."
         ) from error
-    return weights_of(checkpoint, path)
 
 
 def weights_of(checkpoint: Any, source: StrPath) -> dict[str, Tensor]:
@@ -110,10 +114,12 @@ def load_weights(module: nn.Module, state: Mapping[str, Tensor], source: StrPath
     Raises:
         WeightMismatchError: Naming the keys that differ and, if one explains it, the prefix.
     """
-    own = module.state_dict()
-    missing = [key for key in own if key not in state]
-    unexpected = [key for key in state if key not in own]
     lines = [f"The weights in {source} do not match {type(module).__name__}."]
+    try:
+        # The module has the last word, because it may resize or factor a tensor while loading it.
+        missing, unexpected = module.load_state_dict(state, strict=False)
+    except RuntimeError as error:
+        raise WeightMismatchError("\n".join(lines + str(error).splitlines()[1:9])) from None
     if missing:
         lines.append(f"Not in the file: {name_some(missing)}.")
     if unexpected:
@@ -124,8 +130,3 @@ def load_weights(module: nn.Module, state: Mapping[str, Tensor], source: StrPath
         lines.append(f"The file's keys seem to lack the prefix '{prefix}'.")
     if missing or unexpected:
         raise WeightMismatchError("\n".join(lines))
-    try:
-        # Shapes are left to torch, because a module may resize a tensor while loading it.
-        module.load_state_dict(state)
-    except RuntimeError as error:
-        raise WeightMismatchError("\n".join(lines + str(error).splitlines()[1:9])) from None

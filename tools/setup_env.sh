@@ -73,7 +73,7 @@ install_packages() {
     pip install -q -c "$pins" --no-warn-conflicts -e '.[onedl,dev]'
     # The toolboxes ask for opencv-python, which needs libGL. Both builds provide cv2; the last one wins.
     pip install -q -c "$pins" --force-reinstall --no-deps opencv-python-headless
-    "$venv/bin/python" -c 'import cv2, mmcv.ops, mmdet.models, mmpretrain' ||
+    "$venv/bin/python" -c 'import cv2, mmcv.ops, mmdet.models, mmpretrain, mmseg.models' ||
         die "the installed toolboxes do not import. Delete $venv and run this again."
 }
 

@@ -4,16 +4,14 @@ import copy
 from typing import Any
 
 from mmengine import Config
-from mmengine.model import BaseTTAModel, is_model_wrapper
 from mmengine.optim import OptimWrapper
 from mmengine.registry import RUNNERS
-from mmengine.runner import CheckpointLoader, Runner, find_latest_checkpoint
-from torch import Tensor, nn
+from mmengine.runner import Runner, find_latest_checkpoint
+from torch import nn
 
 from mmext.engine.amp import fit_amp_to_device
+from mmext.engine.loading import bare_model, load_strictly
 from mmext.engine.settings import resolve
-from mmext.messages import name_some
-from mmext.weights import find_checkpoint, load_weights, read_weights, weights_of
 
 
 @RUNNERS.register_module()
@@ -44,10 +42,6 @@ class MMExtRunner(Runner):
 
     def train(self) -> nn.Module:
         self._starts_from_other_task = not self.cfg.get("resume")
-        backbone = getattr(self._bare_model(), "backbone", None)
-        resumes = self.cfg.get("resume") and find_latest_checkpoint(self.work_dir)
-        if backbone is not None and (resumes or self.cfg.get("load_from")):
-            backbone.is_init = True  # it is about to be replaced, so its own file may be gone
         try:
             return super().train()
         finally:
@@ -67,45 +61,14 @@ class MMExtRunner(Runner):
             )
 
     def load_checkpoint(self, filename: str, map_location: Any = "cpu") -> dict[str, Any]:
-        """Load a checkpoint that must match the model, where mmengine would only warn.
+        """With ``load_from`` in training, only the backbone must match: the heads may be new."""
+        return load_strictly(self, filename, new_heads=self._starts_from_other_task)
 
-        With ``load_from`` in training, only the backbone must match: the heads may be new. A model
-        with an ``adapt_checkpoint(state) -> state`` method first translates foreign keys.
-        """
-        if "://" not in str(filename):
-            filename = str(find_checkpoint(filename))
-        if filename.endswith(".safetensors"):
-            checkpoint = {"state_dict": read_weights(filename)}
-        else:
-            checkpoint = CheckpointLoader.load_checkpoint(filename, map_location)
-        self.call_hook("after_load_checkpoint", checkpoint=checkpoint)
-        model = self._bare_model()
-        state = weights_of(checkpoint, filename)
-        if hasattr(model, "adapt_checkpoint"):
-            state = model.adapt_checkpoint(state)
-        if self._starts_from_other_task and any(key.startswith("backbone.") for key in state):
-            state = self._with_new_heads(model, state)
-        load_weights(model, state, filename)
-        self._has_loaded = True
-        self.logger.info(f"Loaded {len(state)} tensors from {filename}")
-        return checkpoint
-
-    def _bare_model(self) -> Any:
-        model = self.model
-        while is_model_wrapper(model) or isinstance(model, BaseTTAModel):
-            model = model.module
-        return model
-
-    def _with_new_heads(self, model: nn.Module, state: dict[str, Tensor]) -> dict[str, Tensor]:
-        own = model.state_dict()
-        usable = {
-            key: value
-            for key, value in state.items()
-            if key.startswith("backbone.") or (key in own and own[key].shape == value.shape)
-        }
-        new = {k: v for k, v in own.items() if k not in usable and not k.startswith("backbone.")}
-        if unused := [key for key in state if key not in usable]:
-            self.logger.info(f"Not used from the checkpoint: {name_some(unused)}")
-        if new:
-            self.logger.info(f"Newly initialised: {name_some(new)}")
-        return {**usable, **new}
+    def _init_model_weights(self) -> None:
+        """Skip what a checkpoint is about to replace: the files that it came from may be gone."""
+        if self.cfg.get("resume") and find_latest_checkpoint(self.work_dir):
+            return
+        backbone = getattr(bare_model(self), "backbone", None)
+        if backbone is not None and self.cfg.get("load_from"):
+            backbone.is_init = True
+        super()._init_model_weights()

@@ -1,6 +1,7 @@
 """Config values that follow from others, worked out once all overrides are in."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 from mmengine import Config
@@ -10,6 +11,7 @@ from mmengine.registry import DATASETS, DefaultScope
 def resolve(cfg: Config) -> None:
     """Settle ``cfg`` in place. Doing it twice changes nothing, so a dumped config runs again."""
     _spread_linked(cfg)
+    _place_fold(cfg)
     _count_classes(cfg)
     for key in ("train_dataloader", "val_dataloader", "test_dataloader"):
         if cfg.get(key) and not cfg[key].get("num_workers"):
@@ -27,6 +29,18 @@ def _spread_linked(cfg: Config) -> None:
         for section in _sections([cfg[key] for key in cfg]):
             if name in section and section[name] == old:
                 section[name] = cfg[name]
+
+
+def _place_fold(cfg: Config) -> None:
+    """Give each fold its own default work directory, and fill ``{fold}`` in the model's paths."""
+    if "fold" not in cfg.get("linked", {}):
+        return
+    if cfg.filename and Path(cfg.get("work_dir", "")) == Path("work_dirs", Path(cfg.filename).stem):
+        cfg.work_dir = str(Path(cfg.work_dir, f"fold{cfg.fold}"))
+    for section in _sections(cfg.get("model")):
+        for key, value in section.items():
+            if isinstance(value, str):
+                section[key] = value.replace("{fold}", str(cfg.fold))
 
 
 def _count_classes(cfg: Config) -> None:

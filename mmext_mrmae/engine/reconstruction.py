@@ -5,10 +5,10 @@ from typing import Any
 import torch
 from mmengine.dist import master_only
 from mmengine.hooks import Hook
-from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
 
+from mmext.engine import bare_model
 from mmext_mrmae.core.picture import draw_pretext
 
 
@@ -33,7 +33,7 @@ class ReconstructionHook(Hook):
         due = ends_epoch and self.every_n_epochs(runner, self.interval)
         if not (due or self.is_last_train_iter(runner)):
             return
-        model = runner.model.module if is_model_wrapper(runner.model) else runner.model
+        model = bare_model(runner)
         images = model.data_preprocessor(dict(inputs=data_batch["inputs"][: self.count]))["inputs"]
         # Drawing a mask must not change the masks that training draws next.
         with torch.random.fork_rng(devices=[images.device] if images.is_cuda else []):

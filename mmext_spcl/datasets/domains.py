@@ -2,14 +2,15 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from mmdet.registry import DATASETS
 from mmengine.dataset import Compose
 from torch.utils.data import Dataset
+
+from mmext.seeding import seeded_numpy
 
 
 class Domain:
@@ -101,16 +102,5 @@ class SpCLDataset(Dataset):
         )
         if seed is None:
             return self.memory_pipeline(sample)
-        with _seeded_numpy(seed):
+        with seeded_numpy(seed):
             return self.pipeline(sample)
-
-
-@contextmanager
-def _seeded_numpy(seed: int) -> Iterator[None]:
-    """OpenMMLab's transforms draw from NumPy's global generator."""
-    state = np.random.get_state()
-    np.random.seed(seed)
-    try:
-        yield
-    finally:
-        np.random.set_state(state)

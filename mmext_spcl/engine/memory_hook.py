@@ -9,9 +9,9 @@ import torch
 from mmdet.registry import HOOKS
 from mmengine.dist import broadcast, broadcast_object_list, is_main_process
 from mmengine.hooks import Hook
-from mmengine.model import is_model_wrapper
 from mmengine.runner import Runner
 
+from mmext.engine import bare_model
 from mmext_spcl.core.clustering import pseudo_labels
 from mmext_spcl.core.memory import LEFT_OUT, HybridMemory
 from mmext_spcl.core.pictures import plot_clustering
@@ -42,7 +42,7 @@ class HybridMemoryHook(Hook):
         self.clustering = clustering
 
     def before_train(self, runner: Runner) -> None:
-        model, loader = _model(runner), runner.train_dataloader
+        model, loader = bare_model(runner), runner.train_dataloader
         dataset = loader.dataset
         self._check_setup(runner, model, dataset)
         if runner.iter == 0:
@@ -57,7 +57,7 @@ class HybridMemoryHook(Hook):
             )
 
     def before_train_epoch(self, runner: Runner) -> None:
-        memory, dataset = _model(runner).memory, runner.train_dataloader.dataset
+        memory, dataset = bare_model(runner).memory, runner.train_dataloader.dataset
         if not len(dataset.target):
             return
         first = dataset.source_classes
@@ -73,7 +73,7 @@ class HybridMemoryHook(Hook):
 
     def after_train_epoch(self, runner: Runner) -> None:
         """Give all ranks the first one's BN statistics, which are those that are saved."""
-        model = _model(runner)
+        model = bare_model(runner)
         for buffer in (*model.backbone.buffers(), *model.neck.buffers()):
             broadcast(buffer)
 
@@ -118,10 +118,6 @@ class HybridMemoryHook(Hook):
             if not self.outliers:
                 raise ValueError(f"{advice}: with outliers=False nothing is left to train on.")
             runner.logger.warning(f"{advice} if this lasts. For now each picture is its own class.")
-
-
-def _model(runner: Runner) -> SpCL:
-    return runner.model.module if is_model_wrapper(runner.model) else runner.model
 
 
 def _record(runner: Runner, statistics: dict[str, float]) -> None:

@@ -2,12 +2,11 @@
 
 from typing import Any
 
-import timm
-import torch
 from mmdet.registry import MODELS
 from mmengine.logging import print_log
 
-from mmext.weights import load_weights, read_weights, weights_of
+from mmext.hub import pretrained_weights
+from mmext.weights import load_weights
 from mmext_spcl.core.checkpoint import fit_to
 from mmext_spcl.core.network import StridedResNet
 
@@ -39,13 +38,7 @@ class ReIDResNet(StridedResNet):
             print_log("The ResNet starts from random weights.", "current")
             return
         source = self.name if self.pretrained is True else str(self.pretrained)
-        if self.pretrained is True:
-            state = timm.create_model(self.name, pretrained=True).state_dict()
-        elif "://" in source:
-            downloaded = torch.hub.load_state_dict_from_url(source, None, "cpu", weights_only=True)
-            state = weights_of(downloaded, source)
-        else:
-            state = read_weights(source)
+        state = pretrained_weights(self.name, self.pretrained)
         state = {key: value for key, value in state.items() if not key.startswith("fc.")}
         load_weights(self, fit_to(state, self.state_dict()), source)
         print_log(f"Loaded all {len(state)} backbone tensors from {source}", "current")

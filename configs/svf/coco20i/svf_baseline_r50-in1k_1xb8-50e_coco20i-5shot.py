@@ -1,0 +1,3 @@
+_base_ = "svf_baseline_r50-in1k_1xb8-50e_coco20i-1shot.py"
+
+shots = 5

@@ -1,0 +1,3 @@
+_base_ = "svf_baseline_r50-psp_1xb8-50e_coco20i-1shot.py"
+
+shots = 5

@@ -1,0 +1,4 @@
+_base_ = "svf_bam_r50-psp_1xb8-50e_fss1000-1shot.py"
+
+shots = 5
+model = dict(decode_head=dict(shots=shots))

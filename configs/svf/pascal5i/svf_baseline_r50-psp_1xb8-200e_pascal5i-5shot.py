@@ -1,0 +1,3 @@
+_base_ = "svf_baseline_r50-psp_1xb8-200e_pascal5i-1shot.py"
+
+shots = 5

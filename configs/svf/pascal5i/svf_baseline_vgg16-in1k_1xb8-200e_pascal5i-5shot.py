@@ -1,0 +1,3 @@
+_base_ = "svf_baseline_vgg16-in1k_1xb8-200e_pascal5i-1shot.py"
+
+shots = 5

@@ -1,0 +1,9 @@
+"""SVF: singular value fine-tuning, and few-shot segmentation.
+
+This module and ``mmext_svf.core`` import no toolbox. Importing ``mmext_svf.plugin`` registers the
+adapters in mmseg.
+"""
+
+from mmext_svf.core.svf import apply_svf, merge_svf
+
+__all__ = ["apply_svf", "merge_svf"]

@@ -1,0 +1,54 @@
+"""A weight held as its singular value decomposition."""
+
+import torch
+from torch import Tensor, nn
+
+
+class Factors(nn.Module):
+    """The thin SVD of a weight, flattened to (out, everything else), one per conv group.
+
+    They start empty, so that a model can be built before its weights are known: see ``fill``.
+
+    Attributes:
+        U: (G, out / G, R) left vectors, for G groups of full rank R.
+        S: (G, R) singular values.
+        V: (G, R, in * kh * kw / G) right vectors, as rows.
+        initial: ``S`` as it was when the weight was factored.
+    """
+
+    initial: Tensor
+
+    def __init__(self, like: Tensor, groups: int = 1) -> None:
+        super().__init__()
+        self.shape = like.shape
+        rows, columns = len(like) // groups, like[0].numel()
+        rank = min(rows, columns)
+        self.U = nn.Parameter(like.new_zeros(groups, rows, rank), requires_grad=False)
+        self.S = nn.Parameter(like.new_zeros(groups, rank))
+        self.V = nn.Parameter(like.new_zeros(groups, rank, columns), requires_grad=False)
+        self.register_buffer("initial", like.new_zeros(groups, rank))
+
+    @property
+    def vectors_train(self) -> bool:
+        return self.U.requires_grad or self.V.requires_grad
+
+    def decompose(self, weight: Tensor) -> dict[str, Tensor]:
+        """Return the state dict that stands for ``weight``."""
+        matrix = weight.detach().cpu().double().reshape(*self.U.shape[:2], -1)
+        wide = matrix.shape[1] < matrix.shape[2]  # LAPACK is much faster on tall matrices
+        u, s, v = torch.linalg.svd(matrix.mT if wide else matrix, full_matrices=False)
+        if wide:
+            u, v = v.mT, u.mT
+        # Signs are arbitrary. Fixing them makes all processes of a run agree.
+        signs = u.gather(1, u.abs().argmax(1, keepdim=True)).sign()
+        return dict(U=u * signs, S=s, V=v * signs.mT, initial=s)
+
+    def fill(self, weight: Tensor) -> None:
+        self.load_state_dict(self.decompose(weight))
+
+    def rebuild(self) -> Tensor:
+        with torch.autocast(self.S.device.type, enabled=False):
+            return ((self.U * self.S[:, None]) @ self.V).view(self.shape)
+
+    def extra_repr(self) -> str:
+        return f"shape={tuple(self.shape)}, values={self.S.numel()}"

@@ -1,0 +1,66 @@
+"""How a query is compared with its supports: prototypes, the prior and Gram matrices."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_EPS = 1e-7
+_QUERY_BLOCK = 1024
+
+
+def resize(x: Tensor, size: Sequence[int]) -> Tensor:
+    if x.shape[-2:] == tuple(size):
+        return x
+    return F.interpolate(x, tuple(size), mode="bilinear", align_corners=True)
+
+
+def prototype(features: Tensor, masks: Tensor) -> Tensor:
+    """Average (N, C, h, w) features under soft (N, 1, h, w) masks, to (N, C)."""
+    return (features * masks).sum((2, 3)) / (masks.sum((2, 3)) + 5e-4)
+
+
+def prior(query: Tensor, supports: Tensor) -> Tensor:
+    """Each query pixel's best cosine with any support pixel, rescaled to [0, 1] per support.
+
+    The maximum passes gradient through one pair of pixels only. So the pairs are found first,
+    without gradient, and no pixels x pixels matrix is kept for the backward pass.
+
+    Args:
+        query: (B, C, h, w) features.
+        supports: (B, K, C, h', w') masked features.
+
+    Returns:
+        (B, K, h, w), in at least fp32.
+    """
+    pixels = query.flatten(2).mT
+    candidates = supports.flatten(3).mT
+    with torch.no_grad():
+        lengths = pixels.norm(dim=-1, keepdim=True).float()
+        # The epsilon keeps nearly masked-out pixels from winning, as it does in the cosine below.
+        floor = _EPS / lengths.mean().clamp_min(_EPS)
+        best = [
+            _nearest(pixels, shot / (shot.norm(dim=-1, keepdim=True).float() + floor))
+            for shot in candidates.unbind(1)
+        ]
+    dtype = torch.promote_types(query.dtype, torch.float32)
+    episodes, shots = (torch.arange(n, device=query.device) for n in supports.shape[:2])
+    matches = candidates[episodes[:, None, None], shots[:, None], torch.stack(best, 1)].to(dtype)
+    pixels = pixels[:, None].to(dtype)
+    cosine = (pixels * matches).sum(-1) / (pixels.norm(dim=-1) * matches.norm(dim=-1) + _EPS)
+    low, high = cosine.amin(-1, keepdim=True), cosine.amax(-1, keepdim=True)
+    return ((cosine - low) / (high - low + _EPS)).unflatten(-1, query.shape[2:])
+
+
+def _nearest(pixels: Tensor, candidates: Tensor) -> Tensor:
+    candidates = candidates.to(pixels.dtype).mT
+    return torch.cat([(part @ candidates).argmax(-1) for part in pixels.split(_QUERY_BLOCK, 1)], 1)
+
+
+def gram(features: Tensor) -> Tensor:
+    """Return the (N, C, C) cosines between the channels of (N, C, h, w) features."""
+    with torch.autocast(features.device.type, enabled=False):  # the sums overflow fp16
+        rows = features.flatten(2).to(torch.promote_types(features.dtype, torch.float32))
+        lengths = rows.norm(dim=2, keepdim=True)
+        return rows @ rows.mT / (lengths * lengths.mT + _EPS)

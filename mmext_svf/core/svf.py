@@ -1,0 +1,156 @@
+"""Putting a network under singular value fine-tuning, and taking it out again."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TypeVar
+
+import torch
+from torch import nn
+from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
+
+from mmext_svf.core.factors import Factors
+from mmext_svf.core.layers import (
+    SUFFIX,
+    AlwaysEval,
+    Factored,
+    FactoredConv2d,
+    FactoredLinear,
+    FrozenNorm,
+    LeanReLU,
+    Variant,
+)
+from mmext_svf.core.targets import select_layers
+
+M = TypeVar("M", bound=nn.Module)
+
+_WEIGHTS = ("weight", "in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight")
+_TRAINED_BEFORE = "_trained_before_svf"
+# In these blocks convN feeds bnN and nothing else. Names alone would not prove that.
+_RESIDUAL_BLOCKS = {
+    f"{package}.resnet.{block}"
+    for package in (
+        "mmdet.models.backbones",
+        "mmpretrain.models.backbones",
+        "mmseg.models.backbones",
+        "timm.models",
+        "torchvision.models",
+    )
+    for block in ("BasicBlock", "Bottleneck")
+}
+
+
+def apply_svf(
+    module: M,
+    *,
+    stages: int | Sequence[int] | None = None,
+    names: str | Sequence[str] | None = None,
+    kernel_sizes: int | Sequence[int] | None = None,
+) -> M:
+    """Factor the module's convs and linears in place, so that only their singular values train.
+
+    Everything else is frozen, and BN keeps its running statistics also in train mode. Load the
+    pre-trained weights first, and build the optimiser afterwards.
+
+    Args:
+        stages: Only these stages, counted from 1: ``layer2`` or ``stages.1`` is stage 2.
+        names: Only layers that match, or lie under, one of these shell patterns.
+        kernel_sizes: Only convs with these square kernels.
+
+    Raises:
+        ValueError: If a value matches no layer, or a layer is already factored. Nothing changes.
+    """
+    layers = select_layers(module, stages, names, kernel_sizes)
+    for factors, weight in factor_layers(module, layers):
+        factors.fill(weight)
+    return module
+
+
+def merge_svf(module: M) -> M:
+    """Turn factored layers back into plain ones, in place, with their original state-dict keys.
+
+    What was trainable before ``apply_svf`` is trainable again.
+
+    Raises:
+        ValueError: If no layer is factored.
+    """
+    if not any(isinstance(layer, Factored) for layer in module.modules()):
+        raise ValueError(f"{type(module).__name__} has no factored layer: call apply_svf first.")
+    with torch.no_grad():
+        weights = {
+            factors: nn.Parameter(factors.rebuild(), requires_grad=False)
+            for factors in module.modules()
+            if isinstance(factors, Factors)
+        }
+    for layer in list(module.modules()):
+        factored = layer.factored() if isinstance(layer, Factored) else {}
+        if isinstance(layer, Variant):
+            layer.restore()
+        for name, factors in factored.items():
+            delattr(layer, name + SUFFIX)
+            layer.register_parameter(name, weights[factors])
+        for name, trained in layer.__dict__.pop(_TRAINED_BEFORE, {}).items():
+            parameter = layer._parameters[name] = layer._parameters.pop(name)  # the original order
+            if parameter is not None:
+                parameter.requires_grad_(trained)
+    return module
+
+
+def freeze(module: nn.Module) -> None:
+    """Freeze all parameters and running statistics, and make BN and ReLU keep little."""
+    for layer in module.modules():
+        flags = {n: p is not None and p.requires_grad for n, p in layer._parameters.items()}
+        layer.__dict__.setdefault(_TRAINED_BEFORE, flags)
+        if isinstance(layer, Variant):
+            continue
+        if isinstance(layer, _NormBase) and layer.running_mean is not None:
+            plain = type(layer).forward in (_BatchNorm.forward, nn.SyncBatchNorm.forward)
+            (FrozenNorm if plain else AlwaysEval).adopt(layer.eval())
+        elif type(layer) is nn.ReLU:
+            LeanReLU.adopt(layer)
+    module.requires_grad_(False)
+
+
+def factor_layers(
+    module: nn.Module, layers: dict[str, nn.Module]
+) -> Iterable[tuple[Factors, nn.Parameter]]:
+    """Freeze ``module`` and give ``layers`` empty factors. Return each with its former weight."""
+    if any(isinstance(layer, Factored) for layer in module.modules()):
+        raise ValueError("SVF is already applied here. Call merge_svf before applying it again.")
+    for path, layer in layers.items():
+        if not weight_names(layer):
+            raise ValueError(
+                f"Cannot factor {path or 'the layer'}: its weight is computed, as by weight_norm. "
+                "Remove that first, or choose other layers."
+            )
+    freeze(module)
+    made: dict[nn.Parameter, Factors] = {}  # tied weights stay tied
+    for layer in layers.values():
+        for name in weight_names(layer):
+            weight = layer.get_parameter(name)
+            if weight not in made:
+                made[weight] = Factors(weight, getattr(layer, "groups", 1))
+            delattr(layer, name)
+            layer.add_module(name + SUFFIX, made[weight])
+        fast = {nn.Conv2d.forward: FactoredConv2d, nn.Linear.forward: FactoredLinear}
+        own_conv = getattr(type(layer), "_conv_forward", None) not in (
+            None,
+            nn.Conv2d._conv_forward,
+        )
+        (Factored if own_conv else fast.get(type(layer).forward, Factored)).adopt(layer)
+    for conv, norm in _conv_norm_pairs(module):
+        if isinstance(conv, FactoredConv2d) and isinstance(norm, FrozenNorm):
+            conv.fold(norm)
+    return [(factors, weight) for weight, factors in made.items()]
+
+
+def weight_names(layer: nn.Module) -> list[str]:
+    return [name for name in _WEIGHTS if layer._parameters.get(name) is not None]
+
+
+def _conv_norm_pairs(module: nn.Module) -> Iterator[Sequence[object]]:
+    for block in module.modules():
+        name = f"{type(block).__module__}.{type(block).__name__}"
+        if name in _RESIDUAL_BLOCKS and not getattr(block, "with_plugins", False):
+            for i in "123":
+                yield getattr(block, f"conv{i}", None), getattr(block, f"bn{i}", None)
+            if type(block.downsample) is nn.Sequential and len(block.downsample) > 1:
+                yield list(block.downsample)[-2:]

@@ -1,0 +1,224 @@
+"""What is trained and tested on: episodes, and base-class label maps for BAM's first stage."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.dataset import Compose
+from mmengine.logging import print_log
+from mmengine.structures import PixelData
+from mmseg.registry import DATASETS
+from mmseg.structures import SegDataSample
+from torch.utils.data import Dataset
+
+from mmext.images import read_image
+from mmext.messages import name_some
+from mmext.seeding import seeded_numpy
+from mmext_svf.core.masks import IGNORE
+from mmext_svf.datasets.collection import UNLABELLED, Collection
+from mmext_svf.datasets.transforms import as_sample
+
+
+class _SplitDataset(Dataset):
+    """
+    Args:
+        images: Config of a ``Collection``, such as ``Pascal5i``.
+        split: ``train``, ``val`` or ``test``.
+        pipeline: Transforms for one loaded picture and its mask.
+        novel_images: What training does with pictures that show a novel class: ``drop`` them, as
+            BAM does, or keep them with that class as ``background``, as PFENet does.
+    """
+
+    def __init__(
+        self,
+        images: dict[str, Any],
+        split: str,
+        pipeline: Sequence[dict[str, Any]],
+        novel_images: str = "drop",
+    ) -> None:
+        if split not in ("train", "val", "test"):
+            raise ValueError(f"split must be train, val or test; got '{split}'.")
+        if novel_images not in ("drop", "background"):
+            raise ValueError(f"novel_images must be drop or background; got '{novel_images}'.")
+        self.images: Collection = DATASETS.build({**images, "split": split})
+        self.training = split == "train"
+        self.pipeline = Compose(pipeline)
+        self.drops_novel = self.training and novel_images == "drop"
+        base = self.images.names(self.images.base)
+        # The base learner's label for each class. It skips the number that marks ignored pixels.
+        ranks = np.arange(1, len(base) + 1)
+        self.base_labels = np.zeros(len(self.images.classes) + 2, np.uint16)
+        self.base_labels[self.images.base] = ranks + (ranks >= IGNORE)
+        self.base_labels[UNLABELLED] = IGNORE
+        classes = ["background", *base]
+        if len(classes) > IGNORE:
+            classes.insert(IGNORE, "ignored")
+        self.metainfo: dict[str, Any] = dict(
+            classes=classes, base_classes=base, novel_classes=self.images.names(self.images.novel)
+        )
+        if self.training:
+            self.metainfo["novel_images"] = novel_images
+
+    def _usable(self) -> np.ndarray:
+        shows_novel = self.images.pixels[:, self.images.novel].sum(1) > 0
+        return ~(shows_novel & self.drops_novel)
+
+    def _load(self, index: int, mask: np.ndarray) -> dict[str, Any]:
+        path = self.images.items[index].picture
+        return self.pipeline(as_sample(read_image(path), mask, path))
+
+
+@DATASETS.register_module()
+class BaseClassDataset(_SplitDataset):
+    """Pictures labelled with the base classes, renumbered from 1. Novel ones are background."""
+
+    def __init__(self, lazy_init: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not lazy_init:
+            self.indices = np.flatnonzero(self._usable())
+            if not self.images.pixels[self.indices][:, self.images.base].nnz:
+                raise ValueError("No picture is left that shows a base class; see novel_images.")
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, item: int | tuple[int, int]) -> dict[str, Any]:
+        position, seed = item if isinstance(item, tuple) else (item, item)
+        index = self.indices[position]
+        with seeded_numpy(seed):
+            return self._load(index, self.base_labels[self.images.read_mask(index)])
+
+
+@dataclass(frozen=True)
+class Episode:
+    """Indices of pictures, and class numbers. The supports show ``support_label``."""
+
+    query: int
+    label: int
+    supports: list[int]
+    support_label: int
+    seed: int
+
+
+@DATASETS.register_module()
+class EpisodeDataset(_SplitDataset):
+    """Episodes of the base classes for ``train``, and of the novel classes otherwise.
+
+    An item is an index, or an (index, seed) pair that replaces ``seed``. These two alone decide
+    the class, the supports and the augmentation.
+
+    Args:
+        shots: Supports per episode.
+        episodes: How many to test on, cycling through the queries and drawing a class in each.
+            Default: each class of each query once. Training visits each query once.
+        wrong_supports: Show another class in the supports, as a control. A model that uses its
+            supports then scores much lower.
+    """
+
+    def __init__(
+        self,
+        shots: int = 1,
+        episodes: int | None = None,
+        seed: int = 321,
+        wrong_supports: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if shots < 1 or (episodes is not None and episodes < 1):
+            raise ValueError(f"shots and episodes must be positive; got {shots} and {episodes}.")
+        self.shots, self.seed, self.wrong_supports = shots, seed, wrong_supports
+        self.labels = np.array(self.images.base if self.training else self.images.novel, int)
+        if len(self.labels) < 1 + wrong_supports:
+            side = "base" if self.training else "novel"
+            raise ValueError(f"There are too few {side} classes: {len(self.labels)}.")
+        self.present = self.images.pixels[:, self.labels]
+        large = (self.present >= self.images.min_pixels).toarray() & self._usable()[:, None]
+        self.pools = {
+            int(c): np.flatnonzero(rows) for c, rows in zip(self.labels, large.T, strict=True)
+        }
+        self._check_pools()
+        self.queries = np.flatnonzero(large.any(1))
+        self.pairs = np.argwhere(large) if episodes is None and not self.training else None
+        self.count = len(self.pairs) if self.pairs is not None else episodes or len(self.queries)
+        print_log(
+            f"{len(self.queries)} of {len(self.images.items)} pictures are queries for the "
+            f"{len(self.labels)} {'base' if self.training else 'novel'} classes",
+            "current",
+        )
+        authors = any(getattr(step, "authors_protocol", False) for step in self.pipeline.transforms)
+        self.metainfo["protocol"] = (
+            f"{type(self.images).__name__}, {shots}-shot, {self.count} episodes, seed {seed}, "
+            + ("supports of another class, " if wrong_supports else "")
+            + "scored at original size"
+            + (" with the authors' black padding and rounding" if authors else "")
+        )
+
+    def _check_pools(self) -> None:
+        few = [
+            f"{self.images.classes[label - 1]} ({len(pool)})"
+            for label, pool in self.pools.items()
+            if len(pool) <= self.shots
+        ]
+        if few:
+            raise ValueError(
+                f"{self.shots}-shot episodes need {self.shots + 1} pictures of each class, but "
+                f"these have fewer: {name_some(few)}. Check the class names against the masks' "
+                f"values; in a label map, {IGNORE} marks ignored pixels."
+                + (
+                    " Pictures with a novel class do not count, unless novel_images='background'."
+                    if self.drops_novel
+                    else ""
+                )
+            )
+
+    def __len__(self) -> int:
+        return self.count
+
+    def episode(self, index: int, seed: int | None = None) -> Episode:
+        if not 0 <= index < self.count:
+            raise IndexError(index)
+        rng = np.random.default_rng([self.seed if seed is None else seed, index])
+        if self.pairs is not None:
+            query, column = self.pairs[index]
+        else:
+            query = self.queries[index % len(self.queries)]
+            column = rng.choice(np.sort(self.present[[query]].indices))
+        label = shown = int(self.labels[column])
+        if self.wrong_supports:
+            shown = int(rng.choice(self.labels[self.labels != label]))
+        pool = self.pools[shown]
+        supports = rng.choice(pool[pool != query], self.shots, replace=False).tolist()
+        return Episode(int(query), label, supports, shown, int(rng.integers(2**32)))
+
+    def __getitem__(self, item: int | tuple[int, int]) -> dict[str, Any]:
+        episode = self.episode(*item) if isinstance(item, tuple) else self.episode(item)
+        truth = self._binary(episode.query, episode.label)
+        with seeded_numpy(episode.seed):
+            query = self._load(episode.query, truth.copy())
+            supports = [
+                self._load(i, self._binary(i, episode.support_label)) for i in episode.supports
+            ]
+        meta = ("img_path", "ori_shape", "content_shape", "authors_protocol")
+        sample = SegDataSample(
+            metainfo=dict(
+                {key: query[key] for key in meta if key in query},
+                class_name=self.images.classes[episode.label - 1],
+                episode=item[0] if isinstance(item, tuple) else item,
+                base_label=int(self.base_labels[episode.label]),
+                support_paths=[support["img_path"] for support in supports],
+            )
+        )
+        truth = query["gt_seg_map"] if self.training else truth
+        sample.gt_sem_seg = PixelData(data=torch.from_numpy(truth[None].copy()))
+        pictures = torch.from_numpy(np.stack([s["img"] for s in (query, *supports)])).permute(
+            0, 3, 1, 2
+        )
+        masks = torch.from_numpy(np.stack([support["gt_seg_map"] for support in supports]))
+        inputs = dict(query=pictures[0], supports=pictures[1:], support_masks=masks)
+        return dict(inputs=inputs, data_samples=sample)
+
+    def _binary(self, index: int, label: int) -> np.ndarray:
+        mask = self.images.read_mask(index)
+        return np.where(mask == UNLABELLED, IGNORE, mask == label).astype(np.uint8)

@@ -1,0 +1,23 @@
+"""Models, registered in mmseg."""
+
+from mmseg.registry import MODELS
+
+from mmext_svf.core.heads import BAM, Baseline, PFENet
+from mmext_svf.models.backbones import FewShotResNet, FewShotVGG
+from mmext_svf.models.base_learner import BaseLearnerHead
+from mmext_svf.models.preprocessor import EpisodePreprocessor
+from mmext_svf.models.segmentor import BasePSPNet, FewShotSegmentor
+from mmext_svf.models.wrapper import SVFBackbone
+
+for _head in (BAM, Baseline, PFENet):
+    MODELS.register_module(f"{_head.__name__}Head", module=_head)
+
+__all__ = [
+    "BaseLearnerHead",
+    "BasePSPNet",
+    "EpisodePreprocessor",
+    "FewShotResNet",
+    "FewShotSegmentor",
+    "FewShotVGG",
+    "SVFBackbone",
+]
