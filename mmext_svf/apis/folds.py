@@ -1,6 +1,7 @@
 """Training and testing over folds and episode seeds, for the papers' table."""
 
 import copy
+import uuid
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -35,7 +36,7 @@ def run_folds(
 
     def runner(fold: int, purpose: str, **overrides: object) -> MMExtRunner:
         own = copy.deepcopy(cfg)
-        name = f"{work_dir.name}_fold{fold}_{purpose}"
+        name = f"{purpose}_{uuid.uuid4().hex}"  # runners of one name would share their state
         own.merge_from_dict(
             dict(
                 fold=fold, work_dir=str(work_dir / f"fold{fold}"), experiment_name=name, **overrides

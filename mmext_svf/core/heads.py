@@ -207,7 +207,7 @@ def _style(features: Sequence[Tensor]) -> Tensor:
 
 
 def _concat(first: Tensor, *others: Tensor) -> Tensor:
-    """Join (B, C, h, w) or (B, C, 1, 1) maps, channels-last: ``torch.cat`` would drop that layout."""
+    """Join (B, C, h, w) or (B, C, 1, 1) maps channels-last, which ``torch.cat`` would not be."""
     maps = (x.to(first.dtype).expand(len(first), -1, *first.shape[2:]) for x in (first, *others))
     return torch.cat([x.permute(0, 2, 3, 1) for x in maps], 3).permute(0, 3, 1, 2)
 

@@ -12,3 +12,5 @@ novel_classes = None  # the names to test on; default: the fold-th quarter of th
 
 model = dict(backbone=dict(tuning=dict(stages=(3, 4))))
 train_cfg = dict(max_epochs=50)
+# The paper's SGD needs thousands of steps to start; a few hundred pictures do not give them.
+optim_wrapper = dict(optimizer=dict(_delete_=True, type="AdamW", lr=1e-3))

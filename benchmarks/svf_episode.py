@@ -1,0 +1,41 @@
+"""Peak memory of one training step on a COCO-20i 5-shot episode at 641 px, with random weights."""
+
+import resource
+
+import torch
+import typer
+from mmengine import Config
+from mmengine.structures import PixelData
+from mmseg.registry import MODELS
+from mmseg.structures import SegDataSample
+
+from benchmarks.measure import describe_machine, seconds
+from mmext.shipped import CONFIGS
+
+
+def main(head: str = "bam", episodes: int = 1, device: str = "cpu") -> None:
+    """HEAD is baseline, pfenet or bam. On a CPU the peak is the whole process's."""
+    origin = "psp" if head == "bam" else "in1k"
+    cfg = Config.fromfile(
+        CONFIGS / f"svf/coco20i/svf_{head}_r50-{origin}_1xb8-50e_coco20i-5shot.py"
+    )
+    model = MODELS.build({**cfg.model, "_scope_": "mmseg"}).to(device).train()
+    plain = MODELS.build(cfg.model.backbone.backbone).state_dict()
+    for backbone in filter(None, (model.backbone, model.base_backbone)):
+        backbone.load_state_dict(plain)
+    pictures = torch.randn(episodes, 6, 3, 641, 641, device=device)
+    masks = (pictures[:, :, 0] > 0).byte()
+    inputs = dict(query=pictures[:, 0], supports=pictures[:, 1:], support_masks=masks[:, 1:])
+    samples = [
+        SegDataSample(gt_sem_seg=PixelData(data=mask[:1]), metainfo=dict(base_label=1))
+        for mask in masks
+    ]
+    time = seconds(lambda: sum(model.loss(inputs, samples).values()).backward())
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    peak = resident if device == "cpu" else torch.cuda.max_memory_allocated()
+    print(describe_machine(device))
+    print(f"{head}, {episodes} episodes: {peak / 1e9:.2f} GB, {time:.1f} s")
+
+
+if __name__ == "__main__":
+    typer.run(main)

@@ -1,0 +1,48 @@
+"""Few-shot segmentation with an SVF-tuned ImageNet ResNet-18, on generated shapes."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from mmext.demo.report import Result
+from mmext.demo.scenes import write_masks
+from mmext.demo.training import build_runner, train
+from mmext_svf.engine.pictures import picture_of
+
+CONFIG = "svf/own/svf_baseline_r50-in1k_1xb4-4e_own.py"
+BACKBONE = "resnet18.tv_in1k"
+
+
+def run(folder: Path, pictures: int = 160, epochs: int = 5) -> list[Result]:
+    write_masks(folder / "data", pictures, 48, height=64)
+    print(f"SVF: loading {BACKBONE} (47 MB on first use)", flush=True)
+    settings = {
+        "data_root": str(folder / "data"),
+        "size": (65, 129),
+        "model.backbone.backbone.name": BACKBONE,
+        "model.decode_head.in_channels": (128, 256, 512),
+        "train_cfg.max_epochs": epochs,
+        "default_hooks.checkpoint.interval": epochs,
+        **dict.fromkeys(("val_dataloader", "val_evaluator", "val_cfg")),
+    }
+    runner = build_runner(CONFIG, folder / "train", settings)
+    runner.model.init_weights()
+    before = runner.test()["fewshot/mIoU"]
+    train(runner, "Training on 9 base classes")
+    after = runner.test()["fewshot/mIoU"]
+    shutil.copy(folder / "train" / "singular_values.png", folder)
+
+    batch = next(iter(runner.test_dataloader))
+    supports = batch["inputs"]["supports"], batch["inputs"]["support_masks"]
+    samples = [sample.detach() for sample in runner.model.test_step(batch)]
+    rows = [picture_of(*episode) for episode in zip(samples, *supports, strict=True)]
+    Image.fromarray(np.vstack(rows)).save(folder / "episodes.png")
+
+    control = {"load_from": runner.work_dir, "test_dataloader.dataset.wrong_supports": True}
+    wrong = build_runner(CONFIG, folder / "control", {**settings, **control}).test()["fewshot/mIoU"]
+    return [
+        Result("mIoU on 3 novel classes, %", before, after),
+        Result("the same, with a wrong and the right support", wrong, after),
+    ]

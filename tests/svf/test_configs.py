@@ -1,0 +1,66 @@
+"""Every shipped few-shot config, made small."""
+
+import pytest
+from mmengine.registry import DefaultScope
+from mmengine.runner import Runner
+from mmseg.registry import MODELS
+
+from mmext.engine.settings import resolve
+from mmext.weights import read_weights
+from tests.helpers import REPO, assert_all_get_gradients, load_config
+from tests.svf.layouts import write_coco, write_fss, write_pascal
+from tests.svf.small import quick
+
+CONFIGS = sorted(str(p.relative_to(REPO / "configs")) for p in (REPO / "configs/svf").rglob("*.py"))
+SVF = "svf/pascal5i/svf_baseline_r50-in1k_1xb8-200e_pascal5i-1shot.py"
+
+
+@pytest.fixture(scope="module")
+def roots(tmp_path_factory, scenes):
+    writers = dict(pascal5i=write_pascal, coco20i=write_coco, fss1000=write_fss)
+    return dict(own=scenes) | {k: write(tmp_path_factory.mktemp(k)) for k, write in writers.items()}
+
+
+@pytest.mark.parametrize("config", CONFIGS)
+def test_it_is_what_its_name_says_and_takes_a_step(config, roots, imagenet):
+    shipped = load_config(config)
+    check_name(config, shipped)
+    root = next(root for name, root in roots.items() if name in config)
+    cfg = load_config(config, quick(config, root, imagenet, **{"train_dataloader.batch_size": 2}))
+    resolve(cfg)
+    if "pfenet" in config:
+        cfg.model.decode_head.bins = (4, 2)
+    with DefaultScope.overwrite_default_scope("mmseg"):
+        model, loader = MODELS.build(cfg.model), Runner.build_dataloader(cfg.train_dataloader, 0)
+        tested = cfg.test_dataloader and Runner.build_dataloader(
+            {**cfg.test_dataloader, "num_workers": 0}
+        )
+    for backbone in filter(None, (model.backbone, getattr(model, "base_backbone", None))):
+        backbone.load_state_dict(read_weights(imagenet))
+    batch = model.train().data_preprocessor(next(iter(loader)), True)
+    if "shot" in config:
+        assert f"-{batch['inputs']['supports'].shape[1]}shot" in config
+    model.parse_losses(model(**batch, mode="loss"))[0].backward()
+    assert_all_get_gradients(model)
+    if tested:
+        sample = model.eval().test_step(next(iter(tested)))[0]
+        assert sample.pred_sem_seg.shape == sample.gt_sem_seg.shape == sample.ori_shape
+
+
+def check_name(config, cfg):
+    backbone = cfg.model.backbone.get("backbone", cfg.model.backbone)
+    assert ("vgg16" in config) == (backbone.type == "FewShotVGG")
+    if "pspnet" not in config:
+        assert f"_{cfg.model.decode_head.type.removesuffix('Head').lower()}_" in config
+        assert ("-psp_" in config) == bool(cfg.model.base_checkpoint)
+    if base := cfg.model.get("base_checkpoint"):
+        name = base.split("/")[1]
+        assert (REPO / "configs" / config).with_name(f"{name}.py").is_file()
+        assert ("vgg16" in name) == ("vgg16" in config)
+
+
+@pytest.mark.parametrize("config", [name for name in CONFIGS if "ablations" in name])
+def test_a_comparison_differs_in_its_tuning_alone(config):
+    svf, other = (load_config(name).to_dict() for name in (SVF, config))
+    assert svf["model"]["backbone"].pop("tuning") != other["model"]["backbone"].pop("tuning")
+    assert svf == other

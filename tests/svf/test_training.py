@@ -1,0 +1,169 @@
+"""Training and scoring through the Runner and mmseg's scripts."""
+
+import json
+from pathlib import Path
+
+import mmseg
+import numpy as np
+import pytest
+import torch
+from mmseg.structures import SegDataSample
+from PIL import Image
+from typer.testing import CliRunner
+
+from mmext.cli import app
+from mmext.demo import svf
+from mmext.demo.scenes import CLASSES
+from mmext.weights import read_weights, under_prefix
+from mmext_svf.core.heads import Prediction
+from mmext_svf.core.scores import iou, overlap
+from mmext_svf.datasets.transforms import FitToCanvas, as_sample
+from tests.helpers import assert_same_tensors, load_config, make_runner, run_script
+from tests.svf.small import BAM, OWN, PSPNET, quick
+
+TOOLS = Path(mmseg.__file__).parent / ".mim/tools"
+
+
+@pytest.fixture
+def runner(tmp_path, scenes, imagenet):
+    def make(config=OWN, folder="run", **more):
+        return make_runner(config, tmp_path / folder, quick(config, scenes, imagenet, **more))
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory, scenes, imagenet):
+    root = tmp_path_factory.mktemp("base")
+    make_runner(PSPNET, root / "fold0", quick(PSPNET, scenes, imagenet)).train()
+    return root
+
+
+def test_mmsegs_own_scripts(tmp_path, scenes, imagenet, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    load_config(OWN, quick(OWN, scenes, imagenet)).dump("mine.py")
+    run_script(TOOLS / "train.py", "mine.py", "--cfg-options", "fold=2")
+    assert Path("work_dirs/mine/fold2/singular_values.png").is_file()
+    log = run_script(
+        *(TOOLS / "test.py", "mine.py", "work_dirs/mine/fold2", "--cfg-options", "fold=2"),
+        *("--out", "out", "--show-dir", "shown"),
+    )
+    assert "scored at original size; trained without the pictures" in log
+    episodes = json.loads(Path("out/episodes.json").read_text())["episodes"]
+    assert {row["class"] for row in episodes} == set(CLASSES[6:9])
+    assert len(list(Path("shown").rglob("*.png"))) == len(episodes) == 12
+    assert {Image.open(Path("out", row["mask"])).size for row in episodes} == {(48, 24)}
+
+
+def test_scores_equal_a_plain_count_for_any_batch_and_workers(runner, tmp_path):
+    trained = runner(**{"test_evaluator.output_dir": str(tmp_path / "out")})
+    trained.train()
+    classifier = trained.model.decode_head.cls_meta[-1]
+    logits = trained.model.eval().test_step(next(iter(trained.test_dataloader)))[0].seg_logits.data
+    classifier.bias.data[1] -= (logits[1] - logits[0]).median().item()  # predict some of each
+    trained.save_checkpoint(str(tmp_path), "even.pth")
+    scores = trained.test()
+
+    counts = {name: np.zeros(2) for name in CLASSES[:3]}
+    for row in json.loads((tmp_path / "out/episodes.json").read_text())["episodes"]:
+        predicted = np.asarray(Image.open(tmp_path / "out" / row["mask"])) > 0
+        labels = Image.open(row["query"].replace("images", "masks").replace(".jpg", ".png"))
+        truth = np.asarray(labels) == CLASSES.index(row["class"]) + 1
+        counts[row["class"]] += (predicted & truth).sum(), (predicted | truth).sum()
+    assert (
+        0
+        < scores["fewshot/mIoU"]
+        == pytest.approx(np.mean([100 * i / u for i, u in counts.values()]))
+    )
+    loader = dict(test_dataloader=dict(batch_size=5, num_workers=2))
+    again = runner(load_from=str(tmp_path / "even.pth"), **loader).test()
+    assert again["fewshot/mIoU"] == pytest.approx(scores["fewshot/mIoU"], abs=0.1)
+
+
+def test_ignored_pixels_count_nowhere():
+    counts = overlap(torch.tensor([1, 1, 0, 0, 0, 1, 0]), torch.tensor([1, 0, 1, 0, 0, 255, 255]))
+    np.testing.assert_allclose(iou(counts[None]), [50, 100 / 3])
+
+
+@pytest.mark.parametrize(("authors_protocol", "least"), [(False, 0.999), (True, 0.85)])
+def test_a_perfect_prediction_lands_on_the_original_mask(runner, authors_protocol, least):
+    mask = np.zeros((258, 190), np.uint8)
+    mask[122:250, 66:180] = 1
+    fitted = FitToCanvas(129, authors_protocol)(as_sample(np.dstack([mask] * 3), mask))
+    perfect = torch.from_numpy(fitted["gt_seg_map"] == 1).float()[None, None]
+    meta = {key: fitted[key] for key in ("ori_shape", "content_shape", "authors_protocol")}
+    prediction = Prediction(torch.cat([1 - perfect, perfect], 1), perfect)
+    (sample,) = runner().model.to_samples(prediction, (129, 129), [SegDataSample(metainfo=meta)])
+    intersection, union = overlap(sample.pred_sem_seg.data[0], torch.from_numpy(mask))[1]
+    assert intersection / union > least
+
+
+def test_bam_tunes_singular_values_and_leaves_the_base_learner_alone(runner, base):
+    bam = runner(BAM, **{"model.base_checkpoint": str(base / "fold{fold}")})
+    state, pspnet = bam.train().state_dict(), read_weights(base / "fold0")
+    assert_same_tensors(under_prefix(state, "base_backbone."), under_prefix(pspnet, "backbone."))
+    assert_same_tensors(under_prefix(state, "base_learner."), under_prefix(pspnet, "decode_head."))
+    for key, value in under_prefix(state, "backbone.").items():
+        if key.endswith(".S"):
+            assert not torch.equal(value, state[f"backbone.{key[:-1]}initial"])
+        elif "_factors" not in key:
+            assert torch.equal(value, pspnet[f"backbone.{key}"])
+    tested = runner(BAM, load_from=bam.work_dir).test()  # its base_checkpoint does not exist
+    assert tested["fewshot/FB-IoU"] == bam.test()["fewshot/FB-IoU"]
+
+
+@pytest.mark.parametrize(
+    ("checkpoint", "overrides", "message"),
+    [
+        ("fold{fold}", dict(fold=1), r"No checkpoint at .*fold1.*pspnet config first"),
+        ("fold0", dict(fold=1), f"base_checkpoint was trained on {CLASSES[3]}"),
+        ("fold0", dict(novel_classes=CLASSES[0], novel_images="background"), "other classes than this run's"),
+        (None, {}, "BAM needs base_checkpoint"),
+    ],
+)
+def test_wrong_base_weights_stop_the_run_before_a_step(
+    runner, base, checkpoint, overrides, message
+):
+    bam = runner(
+        BAM, **overrides, **{"model.base_checkpoint": checkpoint and str(base / checkpoint)}
+    )
+    with pytest.raises((ValueError, FileNotFoundError), match=message):
+        bam.train()
+    assert bam.iter == 0
+
+
+def test_another_folds_weights_are_refused(runner):
+    trained = runner()
+    trained.train()
+    with pytest.raises(ValueError, match=f"trained on {CLASSES[3]}.*novel classes here"):
+        runner(fold=1, load_from=trained.work_dir).test()
+
+
+def test_each_epoch_has_new_episodes_whatever_the_workers(runner):
+    def epochs(workers, numbers):
+        loader = runner(**{"train_dataloader.num_workers": workers}).train_dataloader
+        for number in numbers:
+            loader.sampler.set_epoch(number)
+            yield torch.cat([batch["inputs"]["supports"] for batch in loader])
+
+    first, second = epochs(2, (0, 1))
+    assert not torch.equal(first, second)
+    assert torch.equal(second, *epochs(0, (1,)))
+
+
+def test_the_folds_command(tmp_path, scenes, imagenet):
+    load_config(OWN, quick(OWN, scenes, imagenet)).dump(tmp_path / "mine.py")
+    command = f"folds {tmp_path}/mine.py --fold 1 --fold 3 --seed 0 --seed 1 --work-dir {tmp_path}"
+    assert CliRunner().invoke(app, command).exit_code == 0
+    table = (tmp_path / "folds.md").read_text()
+    assert table.startswith("| Fold 1 | Fold 3 | Mean | FB-IoU |")
+    assert table.count("±") == 4
+    saved = (tmp_path / "fold3/epoch_1.pth").stat().st_mtime_ns
+    assert table in CliRunner().invoke(app, command).output
+    assert (tmp_path / "fold3/epoch_1.pth").stat().st_mtime_ns == saved
+
+
+def test_the_demo_runs(tmp_path):
+    results = svf.run(tmp_path, pictures=12, epochs=1)
+    assert all(0 <= row.after <= 100 for row in results)
+    assert Image.open(tmp_path / "episodes.png").height > 4 * 192

@@ -1,0 +1,120 @@
+"""SVFBackbone around the toolboxes' own backbones, and inside an ordinary segmentor."""
+
+import copy
+import uuid
+
+import pytest
+import torch
+from mmengine import ConfigDict
+from mmengine.runner import Runner
+from mmseg.registry import MODELS
+from torch.testing import assert_close
+
+import mmext_svf.plugin  # noqa: F401
+from mmext.weights import WeightMismatchError, read_weights, under_prefix
+from tests.helpers import assert_all_get_gradients, assert_same_tensors
+
+RESNET = dict(
+    type="ResNetV1c",
+    depth=18,
+    stem_channels=8,
+    base_channels=8,
+    norm_cfg=dict(type="SyncBN"),
+    frozen_stages=4,
+)
+BACKBONES = [
+    RESNET,
+    dict(type="mmpretrain.MobileNetV2", widen_factor=0.25),
+    dict(type="mmpretrain.ConvNeXt", arch=dict(depths=[1] * 4, channels=[8] * 4)),
+    dict(type="VisionTransformer", img_size=32, embed_dims=8, num_layers=1, num_heads=2),
+]
+
+
+def build(**cfg):
+    return MODELS.build({**cfg, "_scope_": "mmseg"})
+
+
+def pretrained(backbone, path, prefix=""):
+    plain = build(**backbone)
+    plain.eval()
+    torch.save(plain.state_dict(prefix=prefix), path)
+    return plain, dict(backbone, init_cfg=dict(type="Pretrained", checkpoint=str(path)))
+
+
+@pytest.mark.parametrize("backbone", BACKBONES, ids=lambda cfg: cfg["type"])
+def test_it_factors_the_pretrained_weights(tmp_path, backbone):
+    plain, cfg = pretrained(backbone, tmp_path / "a.pth")
+    wrapper, x = build(type="SVFBackbone", backbone=cfg), torch.randn(2, 3, 32, 32)
+    parameters = list(wrapper.parameters())
+    wrapper.init_weights()
+    assert all(a is b for a, b in zip(parameters, wrapper.parameters(), strict=True))
+    outputs = copy.deepcopy(wrapper).train()(x)
+    assert_close(outputs, plain(x), atol=1e-4, rtol=1e-4)
+    wrapper.train()(x)[-1].square().mean().backward()
+    assert_all_get_gradients(wrapper)
+
+
+@pytest.mark.parametrize("source", ["none", "wrong prefix", "never initialised"])
+def test_it_never_runs_on_random_weights(tmp_path, source):
+    _, cfg = pretrained(RESNET, tmp_path / "a.pth", "encoder." * (source == "wrong prefix"))
+    wrapper = build(type="SVFBackbone", backbone=RESNET if source == "none" else cfg)
+    if source != "never initialised":
+        wrapper.init_weights()
+    with pytest.raises(WeightMismatchError, match=r"still random: stem\.0\.weight"):
+        wrapper(torch.randn(1, 3, 32, 32))
+
+
+def test_pspnet_under_mmengines_own_runner(tmp_path, scenes):
+    def model(backbone):
+        return ConfigDict(
+            type="EncoderDecoder",
+            data_preprocessor=dict(
+                type="SegDataPreProcessor", mean=[99] * 3, std=[50] * 3, size=(24, 48)
+            ),
+            backbone=backbone,
+            decode_head=dict(type="PSPHead", in_channels=64, channels=8, num_classes=13),
+            test_cfg=dict(mode="whole"),
+        )
+
+    def run(**options):
+        loader = dict(
+            batch_size=6,
+            sampler=dict(type="DefaultSampler"),
+            dataset=dict(
+                type="BaseSegDataset",
+                data_prefix=dict(
+                    img_path=f"{scenes}/images/train", seg_map_path=f"{scenes}/masks/train"
+                ),
+                metainfo=dict(classes=list("abcdefghijklm")),
+                pipeline=[
+                    dict(type=t) for t in ("LoadImageFromFile", "LoadAnnotations", "PackSegInputs")
+                ],
+            ),
+        )
+        return Runner(
+            model(dict(type="SVFBackbone", backbone=RESNET, tuning=dict(stages=(3, 4)))),
+            str(tmp_path),
+            train_dataloader=loader,
+            train_cfg=dict(by_epoch=True, max_epochs=1),
+            optim_wrapper=dict(optimizer=dict(type="SGD", lr=0.1)),
+            test_dataloader=loader,
+            test_cfg={},
+            test_evaluator=dict(type="IoUMetric"),
+            default_scope="mmseg",
+            experiment_name=uuid.uuid4().hex,
+            **options,
+        )
+
+    plain = build(**model(RESNET)).state_dict()
+    torch.save(plain, tmp_path / "plain.pth")
+    trained = run(load_from=str(tmp_path / "plain.pth"))
+    trained.train()
+    saved = read_weights(tmp_path)
+    factors = under_prefix(saved, "backbone.layer3.0.conv1.weight_factors.")
+    start = (factors["U"] * factors["initial"]) @ factors["V"]
+    assert_close(start[0], plain["backbone.layer3.0.conv1.weight"].flatten(1))
+    assert not torch.equal(factors["S"], factors["initial"])
+    assert all(torch.equal(saved[k], plain[k]) for k in plain.keys() & saved if "backbone" in k)
+
+    assert_same_tensors(run(resume=True).train().state_dict(), saved)
+    assert run(load_from=str(tmp_path / "epoch_1.pth")).test()["aAcc"] == trained.test()["aAcc"]
