@@ -2,13 +2,16 @@ VENV ?= .venv
 export VENV
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint env
+.PHONY: demo test test-upstream lint env
 
 demo: env
 	$(BIN)/mmext demo
 
 test: env
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadfile
+
+test-upstream:
+	$(MAKE) test VENV=$(VENV)-upstream STACK=upstream
 
 lint: env
 	$(BIN)/ruff check .

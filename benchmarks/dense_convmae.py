@@ -82,10 +82,11 @@ class Block(nn.Module):
         )
         self.mlp = nn.ModuleDict(dict(fc1=nn.Linear(width, hidden), fc2=nn.Linear(hidden, width)))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, bias: Tensor | None = None) -> Tensor:
         qkv = self.attn["qkv"](self.norm1(x)).unflatten(2, (3, self.heads, -1))
         q, k, v = qkv.permute(2, 0, 3, 1, 4)
-        weights = (q @ k.mT * q.shape[-1] ** -0.5).softmax(-1)
+        logits = q @ k.mT * q.shape[-1] ** -0.5
+        weights = (logits if bias is None else logits + bias).softmax(-1)
         x = x + self.attn["proj"]((weights @ v).transpose(1, 2).flatten(2))
         return x + self.mlp["fc2"](F.gelu(self.mlp["fc1"](self.norm2(x))))
 

@@ -1,10 +1,14 @@
 """Timing and activation counting for training steps."""
 
+import multiprocessing
 import platform
+import resource
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from statistics import median
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -62,6 +66,17 @@ def print_steps(steps: Mapping[str, Step], times: Mapping[str, list[float]], bat
             f"| {median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f}) "
             f"| {saved[name]:.0f} | {saved[name] / saved[baseline]:.2f}x |"
         )
+
+
+def peak_gb(device: str = "cpu") -> float:
+    """The most memory used so far: by the whole process, or by torch on a GPU."""
+    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    return (resident if device == "cpu" else torch.cuda.max_memory_allocated()) / 1e9
+
+
+def in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *args).result()
 
 
 def describe_machine(device: str) -> str:

@@ -1,15 +1,14 @@
 """Unsupervised SpCL on a cut of Market-1501 that two CPU cores can train on."""
 
 import csv
-import json
 from pathlib import Path
 from statistics import mean
 from typing import Annotated
 
 import typer
 
-from benchmarks.tools import REPO, run_tool
-from mmext.weights import find_checkpoint
+from benchmarks.tools import REPO, last_scores, run_tool
+from mmext.checkpoints import find_checkpoint
 
 CONFIG = REPO / "configs/spcl/own/spcl_r18_1xb32-15e_own.py"
 
@@ -45,7 +44,7 @@ def train_and_test(work_dir: Path, options: list[str], amp: bool = False) -> dic
     common = ["--work-dir", work_dir, "--cfg-options", *options]
     run_tool("train", CONFIG, *(["--amp"] if amp else []), *common)
     run_tool("test", CONFIG, find_checkpoint(work_dir), *common)
-    return json.loads(max(work_dir.glob("*/*.json")).read_text())
+    return last_scores(work_dir)
 
 
 def main(

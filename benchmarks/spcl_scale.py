@@ -3,11 +3,8 @@
 Each measurement runs in a fresh process, so the peak includes Python, torch and the features.
 """
 
-import multiprocessing
-import resource
 import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
 import torch
@@ -16,7 +13,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from benchmarks import dense_spcl
-from benchmarks.measure import describe_machine
+from benchmarks.measure import describe_machine, in_fresh_process, peak_gb
 from mmext_spcl import evaluate_retrieval, pseudo_labels
 from mmext_spcl.core.neighbours import nearest_neighbours
 
@@ -38,10 +35,6 @@ def _timed(function: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - start, result
 
 
-def _peak_gb() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-
-
 def _label(kind: str, count: int, width: int, device: str) -> tuple[float, float, Any]:
     features = make_features(count, width)[0].to(device)
     run: Callable[[Tensor], Any] = {
@@ -51,7 +44,7 @@ def _label(kind: str, count: int, width: int, device: str) -> tuple[float, float
     }[kind]
     run(features[:200])  # loads or compiles the kernels, which a run does once
     seconds, labels = _timed(lambda: run(features))
-    return seconds, _peak_gb(), labels
+    return seconds, peak_gb(), labels
 
 
 def _evaluate(queries: int, gallery: int, width: int, device: str) -> tuple[float, float, Any]:
@@ -61,14 +54,7 @@ def _evaluate(queries: int, gallery: int, width: int, device: str) -> tuple[floa
         p for x in (features, identities, cameras) for p in x.to(device).tensor_split([queries])
     ]
     seconds, scores = _timed(lambda: evaluate_retrieval(*parts))
-    return seconds, _peak_gb(), scores["mAP"]
-
-
-def _fresh(
-    function: Callable[..., tuple[float, float, Any]], *args: Any
-) -> tuple[float, float, Any]:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
+    return seconds, peak_gb(), scores["mAP"]
 
 
 @app.command()
@@ -76,7 +62,9 @@ def compare(count: int = 12_936, width: int = 2048, rounds: int = 3, device: str
     """Pseudo-labels beside the dense baseline, in turn."""
     print(f"{count} x {width}; {describe_machine(device)}")
     for _ in range(rounds):
-        dense, ours = (_fresh(_label, kind, count, width, device) for kind in ("dense", "ours"))
+        dense, ours = (
+            in_fresh_process(_label, kind, count, width, device) for kind in ("dense", "ours")
+        )
         same = dense_spcl.same_partition(dense[2], ours[2])
         print(
             f"dense {dense[0]:.1f} s, {dense[1]:.2f} GB; ours {ours[0]:.1f} s, {ours[1]:.2f} GB; "
@@ -89,8 +77,8 @@ def grow(counts: list[int], width: int = 256, split: bool = True, device: str = 
     """Pseudo-labels at each size. --split also times the neighbour search alone."""
     print(describe_machine(device))
     for count in counts:
-        seconds, peak, _ = _fresh(_label, "ours", count, width, device)
-        search = _fresh(_label, "search", count, width, device)[0] if split else None
+        seconds, peak, _ = in_fresh_process(_label, "ours", count, width, device)
+        search = in_fresh_process(_label, "search", count, width, device)[0] if split else None
         rest = "" if search is None else f" ({seconds - search:.1f} s after the search)"
         print(f"{count} x {width}: {seconds:.1f} s{rest}, {peak:.2f} GB", flush=True)
 
@@ -101,7 +89,7 @@ def evaluate(
 ) -> None:
     """Evaluation, by default at MSMT17's size."""
     print(describe_machine(device))
-    seconds, peak, _ = _fresh(_evaluate, queries, gallery, width, device)
+    seconds, peak, _ = in_fresh_process(_evaluate, queries, gallery, width, device)
     print(f"{queries} x {gallery} x {width}: {seconds:.1f} s, {peak:.2f} GB")
 
 

@@ -1,7 +1,5 @@
 """Peak memory of one training step on a COCO-20i 5-shot episode at 641 px, with random weights."""
 
-import resource
-
 import torch
 import typer
 from mmengine import Config
@@ -9,7 +7,7 @@ from mmengine.structures import PixelData
 from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 
-from benchmarks.measure import describe_machine, seconds
+from benchmarks.measure import describe_machine, peak_gb, seconds
 from mmext.shipped import CONFIGS
 
 
@@ -30,11 +28,9 @@ def main(head: str = "bam", episodes: int = 1, device: str = "cpu") -> None:
         SegDataSample(gt_sem_seg=PixelData(data=mask[:1]), metainfo=dict(base_label=1))
         for mask in masks
     ]
-    time = seconds(lambda: sum(model.loss(inputs, samples).values()).backward())
-    resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
-    peak = resident if device == "cpu" else torch.cuda.max_memory_allocated()
+    time = seconds(lambda: model.parse_losses(model.loss(inputs, samples))[0].backward())
     print(describe_machine(device))
-    print(f"{head}, {episodes} episodes: {peak / 1e9:.2f} GB, {time:.1f} s")
+    print(f"{head}, {episodes} episodes: {peak_gb(device):.2f} GB, {time:.1f} s")
 
 
 if __name__ == "__main__":

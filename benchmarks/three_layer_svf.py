@@ -17,7 +17,9 @@ class ThreeLayerConv(nn.Module):
         self.geometry = conv.stride, conv.padding, conv.dilation
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.conv2d(F.conv2d(x, self.v, None, *self.geometry) * self.s, self.u, self.bias)
+        stride, padding, dilation = self.geometry
+        z = F.conv2d(x, self.v, None, stride, padding, dilation)
+        return F.conv2d(z * self.s, self.u, self.bias)
 
 
 def to_three_layers(module: nn.Module) -> None:

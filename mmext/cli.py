@@ -1,19 +1,29 @@
 """The ``mmext`` command."""
 
+import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.table import Table
 
 from mmext.demo import Part, run_demo
+from mmext.stack import StackError, require_module
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 
-@app.callback()
 def main() -> None:
+    """Run the command. What a user can mend ends it with a message, not a traceback."""
+    try:
+        app()
+    except (ValueError, OSError, StackError) as error:
+        sys.exit(f"error: {error}")
+
+
+@app.callback()
+def about() -> None:
     """OpenMMLab plugins for MR-MAE, SVF and SpCL."""
 
 
@@ -38,13 +48,9 @@ def radii(
     data_root: Annotated[str | None, typer.Option(help="Default: the config's.")] = None,
 ) -> None:
     """Print SpCL's clusters and outliers for a range of radii, without training."""
-    from mmengine import Config
-
+    cfg = _load_config(config, data_root)
     from mmext_spcl.apis import compare_radii
 
-    cfg = Config.fromfile(config)
-    if data_root is not None:
-        cfg.data_root = data_root
     rows = compare_radii(cfg, eps or [0.3, 0.4, 0.5, 0.55, 0.6, 0.65, 0.7, 0.8], checkpoint)
     table = Table("eps", *(name.replace("_", " ") for name in next(iter(rows.values()))))
     for radius, statistics in rows.items():
@@ -66,16 +72,70 @@ def folds(
     data_root: Annotated[str | None, typer.Option(help="Default: the config's.")] = None,
 ) -> None:
     """Train and test a few-shot config on each fold, and print the papers' table."""
-    from mmengine import Config
-
+    cfg = _load_config(config, data_root)
     from mmext_svf.apis import folds_table, run_folds
 
-    cfg = Config.fromfile(config)
-    if data_root is not None:
-        cfg.data_root = data_root
     work_dir = work_dir or Path("work_dirs", config.stem)
     scores = run_folds(
         cfg, work_dir, fold or range(4), seed or (510, 365, 382, 322, 988), checkpoint
     )
     (work_dir / "folds.md").write_text(table := folds_table(scores), "utf-8")
     print(table)
+
+
+@app.command()
+def convert(
+    source: Annotated[Path, typer.Argument(help="A checkpoint, or a run's work directory.")],
+    target: Annotated[Path, typer.Argument(help="The .safetensors file to write.")],
+    num_heads: Annotated[int | None, typer.Option(help="Of an authors' ConvMAE.")] = None,
+) -> None:
+    """Convert the authors' ConvMAE, SpCL, PFENet or BAM file, or strip ours for sharing."""
+    from mmext.commands.convert import convert
+
+    report = convert(source, target, num_heads)
+    print(f"{source}: {report.kind}")
+    for name, size in report.sizes.items():
+        print(f"  {name}: {size}")
+    for line in (*(f"Dropped {key}" for key in report.dropped), *report.notes):
+        print(line)
+    print(f"Wrote {target}, {target.stat().st_size / 1e6:.1f} MB")
+
+
+@app.command()
+def check(
+    config: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="Any config.")],
+    data_root: Annotated[str | None, typer.Option(help="Default: the config's.")] = None,
+) -> None:
+    """Read all of a config's data, and print the counts and every problem."""
+    from mmext.commands.check import check_data
+
+    reports = check_data(_load_config(config, data_root))
+    for split, report in reports.items():
+        print(f"{split}: {report.samples} read, {len(report.problems)} problems")
+        for problem in report.problems:
+            print(f"  {problem}")
+    raise typer.Exit(any(report.problems for report in reports.values()))
+
+
+@app.command()
+def doctor() -> None:
+    """Print what is installed, what works with it, and how to mend the rest."""
+    from mmext.commands.doctor import diagnose
+
+    found = diagnose()
+    for name, version in found.installed.items():
+        print(f"{name:22}{version}")
+    print()
+    for feature, problem in found.problems.items():
+        print(f"{feature:22}{problem or 'works'}")
+    raise typer.Exit(all(found.problems.values()))
+
+
+def _load_config(path: Path, data_root: str | None) -> Any:
+    require_module("mmengine", "mmext")
+    from mmengine import Config
+
+    cfg = Config.fromfile(path)
+    if data_root is not None:
+        cfg.data_root = data_root
+    return cfg

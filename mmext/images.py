@@ -2,12 +2,14 @@
 
 import logging
 import os
+import threading
 from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import cv2
 import numpy as np
-from mmengine.logging import print_log
+from PIL import Image, ImageOps
 
 from mmext.messages import name_some
 
@@ -23,6 +25,10 @@ IMAGE_SUFFIXES = (
     ".tiff",
     ".webp",
 )
+MAX_PIXELS = 250_000_000
+"""Above the 200 megapixels of the largest phone cameras."""
+
+_PILLOW_LIMIT = threading.Lock()
 _SYSTEM_NAMES = {"__macosx", "@eadir", "desktop.ini", "thumbs.db"}
 
 
@@ -45,17 +51,38 @@ def find_images(folder: Path) -> list[str]:
     return images
 
 
-def read_image(path: str | os.PathLike[str]) -> np.ndarray:
-    """Return a picture as upright 8-bit BGR.
+@contextmanager
+def open_image(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
+    """Open a picture without decoding it yet.
 
     Raises:
-        ValueError: Naming the file, if it is damaged or is no picture.
+        ValueError: Naming the file, if it is damaged, is no picture or passes ``MAX_PIXELS``.
     """
-    content = np.fromfile(path, np.uint8)
-    image = cv2.imdecode(content, cv2.IMREAD_COLOR) if len(content) else None
-    if image is None:
-        raise ValueError(f"Cannot read {path}: it is damaged or is no picture.")
-    return image
+    try:
+        with _PILLOW_LIMIT:  # Pillow's own limit is below real photos, and is a global
+            usual, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+            try:
+                image = Image.open(path)
+            finally:
+                Image.MAX_IMAGE_PIXELS = usual
+        with image:
+            if image.width * image.height > MAX_PIXELS:
+                size = f"{image.width}x{image.height}"
+                raise ValueError(f"{path} is {size}; the limit is {MAX_PIXELS:,} pixels.")
+            yield image
+    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+        raise ValueError(f"Cannot read {path}: {error}") from None
+
+
+def read_image(path: str | os.PathLike[str]) -> np.ndarray:
+    """Return a picture as upright 8-bit BGR. Transparency is ignored."""
+    with open_image(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))  # Pillow would clip
+        elif image.mode in ("I", "F"):
+            raise ValueError(f"{path} has 32-bit values of unknown range. Save it with 8 or 16.")
+        return cv2.cvtColor(np.asarray(image.convert("RGB")), cv2.COLOR_RGB2BGR)
 
 
 def has_images(folder: Path) -> bool:
@@ -68,6 +95,8 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def warn_skipped(folder: Path, names: Collection[str], what_they_are: str) -> None:
+    from mmengine.logging import print_log  # the methods' plain code reads pictures without it
+
     if names:
         message = f"Skipping what are {what_they_are} in {folder}: {name_some(names, 3)}"
         print_log(message, "current", logging.WARNING)

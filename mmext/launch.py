@@ -1,13 +1,12 @@
 """Training and testing a config with the script of the toolbox that it is written for."""
 
-import runpy
 import sys
 from collections.abc import Sequence
-from importlib.util import find_spec
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from mmengine import Config
+from mmext.stack import StackError, require_module
 
 _USAGE = """usage: {script}.py CONFIG {checkpoint}[options]
 
@@ -22,10 +21,45 @@ def run_toolbox_script(script: Literal["train", "test"], args: Sequence[str]) ->
         sys.exit(0 if {"-h", "--help"} & set(args) else 2)
     if not Path(config).is_file():
         sys.exit(f"error: no config file at {config}")
-    toolbox = Config.fromfile(config, import_custom_modules=False).get("default_scope")
+    try:
+        require_module("mmengine", "mmext")
+        from mmengine import Config
+
+        cfg = Config.fromfile(config)
+    except StackError as error:
+        sys.exit(f"error: {error}")
+    toolbox = cfg.get("default_scope")
     spec = find_spec(toolbox) if toolbox else None
     if spec is None or spec.origin is None:
         sys.exit(f"error: the default_scope of {config}, {toolbox}, is no installed toolbox")
-    path = str(Path(spec.origin).parent / ".mim" / "tools" / f"{script}.py")
-    sys.argv = [path, *args]
-    runpy.run_path(path, run_name="__main__")
+    path = Path(spec.origin).parent / ".mim" / "tools" / f"{script}.py"
+    tool = _load(path)
+    if cfg.get("runner_type") == "MMExtRunner":
+        from mmext.engine import MMExtRunner
+
+        tool.Runner = MMExtRunner  # mmseg's test script does not look at runner_type
+        args = _resume_as_option(list(args), config)
+    sys.argv = [str(path), *args]
+    tool.main()
+
+
+def _load(path: Path) -> Any:
+    spec: Any = spec_from_file_location(path.stem, path)
+    module = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _resume_as_option(args: list[str], config: str) -> list[str]:
+    """Give ``--resume [FILE]`` one meaning: the toolboxes' own flags overwrite ``load_from``."""
+    args = [part for arg in args for part in (arg.split("=", 1) if arg[:2] == "--" else [arg])]
+    if "--resume" not in args:
+        return args
+    at = args.index("--resume")
+    has_file = at + 1 < len(args) and args[at + 1][:1] != "-" and args[at + 1] != config
+    option = f"resume_from={args[at + 1] if has_file else 'auto'}"
+    del args[at : at + 1 + has_file]
+    if "--cfg-options" not in args:
+        return [*args, "--cfg-options", option]
+    args.insert(len(args) - args[::-1].index("--cfg-options"), option)
+    return args

@@ -3,6 +3,15 @@
 from collections.abc import Collection
 
 
+class ManyProblems(ValueError):
+    """Shows the first few of ``problems``. ``mmext check`` prints them all."""
+
+    def __init__(self, problems: list[str]) -> None:
+        rest = [f"'mmext check CONFIG' lists {len(problems) - 5} more."] * (len(problems) > 5)
+        super().__init__("\n".join(problems[:5] + rest))
+        self.problems = problems
+
+
 def name_some(names: Collection[str], limit: int = 8) -> str:
     """Name the first few and count the rest."""
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""

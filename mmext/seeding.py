@@ -1,17 +1,23 @@
 """Randomness that depends on a given seed alone."""
 
+import random
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
+import torch
 
 
 @contextmanager
-def seeded_numpy(seed: int) -> Iterator[None]:
-    """Seed NumPy's global generator, from which OpenMMLab's transforms draw, and put it back."""
-    state = np.random.get_state()
+def seeded(seed: int) -> Iterator[None]:
+    """Seed the global CPU generators, from which transforms draw, and then put them back."""
+    states = random.getstate(), np.random.get_state(), torch.get_rng_state()
+    random.seed(seed)
     np.random.seed(seed)
+    torch.default_generator.manual_seed(seed)
     try:
         yield
     finally:
-        np.random.set_state(state)
+        random.setstate(states[0])
+        np.random.set_state(states[1])
+        torch.set_rng_state(states[2])

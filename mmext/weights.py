@@ -1,86 +1,22 @@
-"""Reading checkpoints without running their code, and loading them without silent gaps."""
+"""Loading weights without silent gaps."""
 
-import pickle
 from collections import Counter
 from collections.abc import Collection, Mapping
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
-import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from mmext.checkpoints import StrPath, read_checkpoint
 from mmext.messages import name_some
-
-StrPath = str | PathLike[str]
-
-# What training runs store beside their weights. Each is read as an inert placeholder.
-_BOOKKEEPING = (
-    "argparse.Namespace",
-    "builtins.getattr",
-    "mmengine.logging.history_buffer.HistoryBuffer",
-    "numpy.core.multiarray._reconstruct",
-    "numpy.core.multiarray.scalar",
-    "numpy._core.multiarray._reconstruct",
-    "numpy._core.multiarray.scalar",
-    "numpy.dtype",
-    "numpy.ndarray",
-)
 
 
 class WeightMismatchError(ValueError):
     """A checkpoint does not fit the model that it is loaded into."""
 
 
-class _Placeholder:
-    def __init__(self, *args: object) -> None:
-        pass
-
-    def __setstate__(self, state: object) -> None:
-        pass
-
-
-def find_checkpoint(path: StrPath) -> Path:
-    """Return ``path`` if it is a file, or the latest checkpoint if it is a run's work directory."""
-    path = Path(path).expanduser()
-    pointer = path / "last_checkpoint"
-    if pointer.is_file():
-        # mmengine records an absolute path, which goes stale when the directory is moved.
-        path = path / Path(pointer.read_text().strip()).name
-    if not path.is_file():
-        raise FileNotFoundError(
-            f"No checkpoint at {path}: expected a file, or the work directory of a run "
-            "that has saved one."
-        )
-    return path
-
-
 def read_weights(path: StrPath) -> dict[str, Tensor]:
     """Read the tensors of a safetensors file, a ``torch.save`` file or a work directory."""
     return weights_of(read_checkpoint(path), path)
-
-
-def read_checkpoint(path: StrPath) -> Any:
-    """Read all that a checkpoint holds, without running any code in it.
-
-    Raises:
-        ValueError: If the file is damaged, or holds objects that could run code when unpickled.
-    """
-    path = find_checkpoint(path)
-    try:
-        if path.suffix == ".safetensors":
-            return load_file(path)
-        # One class per name: torch keeps a single name for each class that it allows.
-        placeholders = [(type(name, (_Placeholder,), {}), name) for name in _BOOKKEEPING]
-        with torch.serialization.safe_globals([*placeholders]):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, OSError) as error:
-        raise ValueError(
-            f"Cannot read {path}: it is damaged, is no checkpoint, or holds Python objects that "
-            "are unsafe to load. If you trust it, save its state dict alone and pass that file."
-        ) from error
 
 
 def weights_of(checkpoint: Any, source: StrPath) -> dict[str, Tensor]:

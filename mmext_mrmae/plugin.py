@@ -1,9 +1,5 @@
 """Registers everything that the MR-MAE configs name. List it in ``custom_imports``."""
 
-import mmext.engine
-import mmext_mrmae.datasets
-import mmext_mrmae.engine
-import mmext_mrmae.evaluation
-import mmext_mrmae.models
+from mmext.stack import register
 
-__all__ = ["mmext", "mmext_mrmae"]
+register("MR-MAE", "mmext_mrmae")

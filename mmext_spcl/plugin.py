@@ -1,9 +1,5 @@
 """Registers everything that the SpCL configs name. List it in ``custom_imports``."""
 
-import mmext.engine
-import mmext_spcl.datasets
-import mmext_spcl.engine
-import mmext_spcl.evaluation
-import mmext_spcl.models
+from mmext.stack import register
 
-__all__ = ["mmext", "mmext_spcl"]
+register("SpCL", "mmext_spcl")

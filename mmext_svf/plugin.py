@@ -1,9 +1,5 @@
 """Registers everything that the SVF configs name. List it in ``custom_imports``."""
 
-import mmext.engine
-import mmext_svf.datasets
-import mmext_svf.engine
-import mmext_svf.evaluation
-import mmext_svf.models
+from mmext.stack import register
 
-__all__ = ["mmext", "mmext_svf"]
+register("SVF", "mmext_svf")

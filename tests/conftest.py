@@ -1,7 +1,19 @@
+import open_clip
 import pytest
 import torch
 
+from mmext.demo.people import write_market_layout
+from mmext.demo.scenes import write_masks, write_objects
 from mmext.demo.shapes import write_class_folders
+from mmext_svf.core.backbones import DilatedResNet
+from tests.helpers import load_config
+from tests.mrmae.small import ARCH, CLIP_SIZES, DECODER, PRETRAIN
+from tests.spcl import small as spcl
+from tests.svf import small as svf
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=2, help="How often each method's run is killed.")
 
 
 @pytest.fixture(autouse=True)
@@ -15,3 +27,68 @@ def shapes(tmp_path_factory):
     root = tmp_path_factory.mktemp("shapes")
     write_class_folders(root, train=4, val=2, size=72)
     return root
+
+
+@pytest.fixture(scope="session")
+def scenes(tmp_path_factory):
+    """Twelve classes in four folds; each is in 2 training and 4 validation pictures."""
+    root = tmp_path_factory.mktemp("scenes")
+    write_masks(root, train=12, val=24, height=24)
+    return root
+
+
+@pytest.fixture(scope="session")
+def resnet_file(tmp_path_factory):
+    """A file of stand-in pre-trained weights for the small ResNet."""
+    path = tmp_path_factory.mktemp("imagenet") / "resnet.pth"
+    torch.manual_seed(0)
+    torch.save(DilatedResNet(**svf.RESNET, zero_init_last=False).state_dict(), path)
+    return str(path)
+
+
+@pytest.fixture(scope="session")
+def people(tmp_path_factory):
+    """A source and a target of 6 identities, with 24 and 48 training pictures."""
+    root = tmp_path_factory.mktemp("people")
+    write_market_layout(root / "PersonX", site=1, identities=6, views=1)
+    write_market_layout(root / "Market-1501-v15.09.15", site=2, identities=6, views=2)
+    return root
+
+
+@pytest.fixture(scope="session")
+def objects(tmp_path_factory):
+    """COCO-format data: 4 training and 3 validation pictures of two objects each."""
+    root = tmp_path_factory.mktemp("objects")
+    write_objects(root, train=4, val=3, height=40)
+    return root
+
+
+@pytest.fixture(scope="session")
+def clip_args(tmp_path_factory):
+    """Arguments of a real but small open_clip teacher in a local file."""
+    path = tmp_path_factory.mktemp("teacher") / "clip.pt"
+    torch.manual_seed(1)
+    torch.save(open_clip.create_model("ViT-B-16", **CLIP_SIZES).state_dict(), path)
+    return dict(checkpoint=str(path), model_kwargs=CLIP_SIZES)
+
+
+@pytest.fixture(scope="session")
+def methods(tmp_path_factory, shapes, clip_args, scenes, resnet_file, people):
+    """A small config file for each method, with 3 or fewer steps in an epoch."""
+    mrmae = {
+        "data_root": str(shapes),
+        "model": dict(backbone=dict(arch=dict(ARCH, _delete_=True)), decoder=DECODER, teachers=dict(clip=clip_args)),
+        "train_dataloader": dict(batch_size=8, dataset=dict(indices=24)),
+    }
+    svf_steps = {"train_dataloader.drop_last": True, "train_dataloader.batch_size": 4}
+    configs = dict(
+        mrmae=load_config(PRETRAIN, mrmae),
+        svf=load_config(svf.OWN, svf.quick(svf.OWN, scenes, resnet_file, **svf_steps)),
+        spcl=load_config(spcl.UDA, spcl.quick(people)),
+    )
+    folder = tmp_path_factory.mktemp("methods")
+    for name, cfg in configs.items():
+        cfg.update(val_dataloader=None, val_evaluator=None, val_cfg=None, log_level="ERROR")
+        cfg.merge_from_dict({"train_cfg.max_epochs": 2, "default_hooks.checkpoint.interval": 1})
+        cfg.dump(folder / f"{name}.py")
+    return {name: folder / f"{name}.py" for name in configs}

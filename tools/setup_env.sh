@@ -3,6 +3,7 @@
 #
 #   VENV=DIR          where to put it (default: .venv)
 #   STACK=conda|pip   the route (default: conda if micromamba, mamba or conda is on the PATH)
+#   STACK=upstream    the last OpenMMLab releases on torch 2.1, from conda packages, for the CPU
 #   GPU=1|0           install CUDA builds or not (default: if nvidia-smi lists a GPU)
 #   PYTHON=EXE        the interpreter of the pip route (default: python3)
 set -euo pipefail
@@ -53,6 +54,9 @@ create_environment() {
         "$conda" create "${common[@]}" "torchvision=$(pinned torchvision)" pip
         # Its dependencies would bring upstream mmengine, which has the same import name as OneDL's.
         "$conda" install --no-deps "${common[@]}" "mmcv=2.2.0=$mmcv_build*"
+    elif [[ $stack == upstream ]]; then
+        "$conda" create -y -q -p "$venv" --override-channels -c conda-forge python=3.10 pip \
+            "pytorch=2.1=cpu*" torchvision=0.16 "mmcv=2.1.0=cpu*" "numpy<2"
     else
         "${PYTHON:-python3}" -m venv "$venv"
     fi
@@ -70,7 +74,7 @@ compile_mmcv() {
 
 install_packages() {
     # conda-forge's mmcv asks for upstream mmengine by name, which pip would report as a conflict.
-    pip install -q -c "$pins" --no-warn-conflicts -e '.[onedl,dev]'
+    pip install -q -c "$pins" --no-warn-conflicts -e ".[$toolboxes,dev]"
     # The toolboxes ask for opencv-python, which needs libGL. Both builds provide cv2; the last one wins.
     pip install -q -c "$pins" --force-reinstall --no-deps opencv-python-headless
     "$venv/bin/python" -c 'import cv2, mmcv.ops, mmdet.models, mmpretrain, mmseg.models' ||
@@ -89,19 +93,26 @@ else
         [[ -n $conda ]] || die "STACK=conda needs micromamba, mamba or conda on the PATH."
         echo "Setting up $venv from prebuilt packages: about 2 minutes and 3 GB, more for a GPU."
         ;;
+    upstream)
+        [[ -n $conda ]] || die "STACK=upstream needs micromamba, mamba or conda on the PATH."
+        echo "Setting up $venv with upstream's toolboxes: about 3 minutes and 4 GB."
+        ;;
     pip)
         check_pip_route
         echo "Setting up $venv with pip: about 15 minutes and 8 GB, since mmcv's ops compile."
         echo "With micromamba, mamba or conda on the PATH it takes about 2 minutes."
         ;;
-    *) die "STACK must be conda or pip, got '$stack'." ;;
+    *) die "STACK must be conda, pip or upstream, got '$stack'." ;;
     esac
     has_gpu || echo "No GPU is in view, so this is for the CPU. On a login node, set GPU=1."
     create_environment
 fi
 rm -f "$creating"
 
-if [[ $stack == pip ]]; then
+toolboxes=onedl
+if [[ $stack == upstream ]]; then
+    toolboxes=upstream pins=requirements/upstream.txt
+elif [[ $stack == pip ]]; then
     step install_torch "$(pinned torch)"
     step compile_mmcv "$(pinned onedl-mmcv)"
 fi

@@ -5,7 +5,8 @@ default_hooks = dict(
     logger=dict(type="LoggerHook", interval=50),
     param_scheduler=dict(type="ParamSchedulerHook"),
     non_finite=dict(type="NonFiniteGuard"),
-    checkpoint=dict(type="CheckpointHook", interval=1, max_keep_ckpts=3),
+    exact_resume=dict(type="ExactResumeHook"),
+    checkpoint=dict(type="SafeCheckpointHook", interval=1, max_keep_ckpts=3),
     sampler_seed=dict(type="DistSamplerSeedHook"),
 )
 env_cfg = dict(

@@ -4,5 +4,4 @@ default_scope = "mmpretrain"
 custom_imports = dict(imports=["mmext_mrmae.plugin"])
 default_hooks = dict(visualization=dict(type="VisualizationHook", enable=False))
 visualizer = dict(type="UniversalVisualizer")
-# With one seed for all ranks, every rank would draw the same masks.
-randomness = dict(seed=0, diff_rank_seed=True)
+randomness = dict(seed=0)

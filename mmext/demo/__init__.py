@@ -10,6 +10,7 @@ from mmext.demo.report import report
 
 class Part(str, Enum):
     mrmae = "mrmae"
+    detection = "detection"
     svf = "svf"
     spcl = "spcl"
 

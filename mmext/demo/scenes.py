@@ -1,15 +1,17 @@
 """Generated pictures of two patterned shapes side by side, with their masks."""
 
 import colorsys
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageDraw
+from pycocotools import mask as rle
 
 _PATTERNS = ("plain", "striped", "dotted")
-_COLOURS = ("red", "lime", "cyan", "violet")
-CLASSES = tuple(f"{_PATTERNS[i % 3]}_{_COLOURS[i % 4]}" for i in range(12))
+COLOURS = ("red", "lime", "cyan", "violet")
+CLASSES = tuple(f"{_PATTERNS[i % 3]}_{COLOURS[i % 4]}" for i in range(12))
 
 
 def draw_scenes(
@@ -46,3 +48,30 @@ def write_masks(root: Path, train: int, val: int, height: int) -> None:
             image.save(root / "images" / split / f"{i:03}.jpg", quality=92)
             Image.fromarray(labels).save(root / "masks" / split / f"{i:03}.png")
     (root / "classes.txt").write_text("\n".join(CLASSES))
+
+
+def write_objects(root: Path, train: int, val: int, height: int) -> None:
+    """Write ``root/images`` and COCO-format ``train.json`` and ``val.json``, by colour alone."""
+    (root / "images").mkdir(parents=True, exist_ok=True)
+    categories = [dict(id=i + 1, name=name) for i, name in enumerate(COLOURS)]
+    for seed, (split, count) in enumerate(dict(train=train, val=val).items()):
+        images = []
+        objects: list[dict[str, object]] = []
+        for i, (image, labels) in enumerate(draw_scenes(count, height, seed)):
+            image.save(root / "images" / (name := f"{split}{i:03}.jpg"), quality=92)
+            images.append(dict(id=i, file_name=name, height=image.height, width=image.width))
+            for label in np.unique(labels)[1:].tolist():
+                outline = rle.encode(np.asfortranarray(labels == label))
+                objects.append(
+                    dict(
+                        id=len(objects) + 1,
+                        image_id=i,
+                        category_id=(label - 1) % len(COLOURS) + 1,
+                        bbox=rle.toBbox(outline).tolist(),
+                        area=int(rle.area(outline)),
+                        segmentation={**outline, "counts": outline["counts"].decode()},
+                        iscrowd=0,
+                    )
+                )
+        content = dict(images=images, annotations=objects, categories=categories)
+        (root / f"{split}.json").write_text(json.dumps(content))

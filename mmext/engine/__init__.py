@@ -3,7 +3,16 @@
 from mmext.engine.amp import CpuAmpOptimWrapper
 from mmext.engine.guard import NonFiniteGuard
 from mmext.engine.loading import bare_model
+from mmext.engine.resuming import ExactResumeHook, SafeCheckpointHook
 from mmext.engine.runner import MMExtRunner
 from mmext.engine.test_loop import StrictTestLoop
 
-__all__ = ["CpuAmpOptimWrapper", "MMExtRunner", "NonFiniteGuard", "StrictTestLoop", "bare_model"]
+__all__ = [
+    "CpuAmpOptimWrapper",
+    "ExactResumeHook",
+    "MMExtRunner",
+    "NonFiniteGuard",
+    "SafeCheckpointHook",
+    "StrictTestLoop",
+    "bare_model",
+]

@@ -12,6 +12,8 @@ from mmengine.optim import OptimWrapper
 from mmengine.registry import OPTIM_WRAPPERS
 from torch import nn
 
+from mmext.compat import cuda_has_bf16
+
 
 @OPTIM_WRAPPERS.register_module()
 class CpuAmpOptimWrapper(OptimWrapper):
@@ -42,6 +44,6 @@ def fit_amp_to_device(optim_wrapper: dict[str, Any]) -> None:
             raise ValueError(f"Mixed precision on a CPU is bfloat16; got dtype='{dtype}'.")
         optim_wrapper.pop("loss_scale", None)
         optim_wrapper["type"] = "CpuAmpOptimWrapper"
-    elif get_device() == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False):
+    elif get_device() == "cuda" and cuda_has_bf16():
         # fp16, mmengine's default, is known to overflow late in these methods' training.
         optim_wrapper.setdefault("dtype", "bfloat16")

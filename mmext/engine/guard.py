@@ -12,8 +12,6 @@ from mmengine.runner import Runner
 class NonFiniteGuard(Hook):
     """Stops on a lasting non-finite loss, and before non-finite weights would be saved.
 
-    It acts ahead of ``CheckpointHook``, which deletes old checkpoints before it writes a new one.
-
     Args:
         patience: Non-finite losses in a row that stop the run. fp16 recovers from a few.
     """

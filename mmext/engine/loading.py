@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from mmengine.logging import HistoryBuffer
 from mmengine.model import BaseTTAModel, is_model_wrapper
 from mmengine.runner import CheckpointLoader, Runner
 from torch import Tensor
 
+from mmext.checkpoints import find_checkpoint, read_checkpoint
+from mmext.hub import local_copy
 from mmext.messages import name_some
-from mmext.weights import find_checkpoint, load_weights, read_weights, weights_of
+from mmext.weights import load_weights, weights_of
 
 
 def bare_model(runner: Runner) -> Any:
@@ -26,12 +29,7 @@ def load_strictly(runner: Runner, filename: str, new_heads: bool = False) -> dic
     Args:
         new_heads: Only the backbone must match. Other tensors that do not fit stay as they are.
     """
-    if "://" not in str(filename):
-        filename = str(find_checkpoint(filename))
-    if filename.endswith(".safetensors"):
-        checkpoint = {"state_dict": read_weights(filename)}
-    else:
-        checkpoint = CheckpointLoader.load_checkpoint(filename, "cpu")
+    checkpoint = _read(str(filename), runner.cfg.get("trust_checkpoint", False))
     runner.call_hook("after_load_checkpoint", checkpoint=checkpoint)
     model = bare_model(runner)
     state = weights_of(checkpoint, filename)
@@ -42,6 +40,18 @@ def load_strictly(runner: Runner, filename: str, new_heads: bool = False) -> dic
     load_weights(model, state, filename)
     runner._has_loaded = True
     runner.logger.info(f"Loaded {len(state)} tensors from {filename}")
+    return checkpoint
+
+
+def _read(source: str, trusted: bool) -> Any:
+    if trusted and not source.endswith(".safetensors"):
+        path = source if "://" in source else str(find_checkpoint(source))
+        return CheckpointLoader.load_checkpoint(path, "cpu")
+    checkpoint = read_checkpoint(local_copy(source))
+    if isinstance(checkpoint, dict) and "message_hub" in checkpoint:
+        checkpoint["meta"].pop("config", None)  # mmengine would execute it on resume
+        logs = checkpoint["message_hub"]["log_scalars"]
+        logs.update({name: HistoryBuffer(*history.arguments) for name, history in logs.items()})
     return checkpoint
 
 

@@ -1,15 +1,24 @@
-"""mmengine's Runner, with the config settled first and checkpoints loaded strictly."""
+"""mmengine's Runner, with a settled config, strict loading, whole saves and CPU processes."""
 
 import copy
+from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 from mmengine import Config
+from mmengine.device import get_device
+from mmengine.dist import is_distributed, master_only
+from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.optim import OptimWrapper
 from mmengine.registry import RUNNERS
-from mmengine.runner import Runner, find_latest_checkpoint
-from torch import nn
+from mmengine.runner import Runner
+from torch import distributed, nn
+from torch.utils.data import DataLoader
 
+from mmext.checkpoints import latest_checkpoint, written_whole
+from mmext.compat import HAS_FUSED_CPU_OPTIMIZERS
 from mmext.engine.amp import fit_amp_to_device
+from mmext.engine.data import build_dataset
 from mmext.engine.loading import bare_model, load_strictly
 from mmext.engine.settings import resolve
 
@@ -18,18 +27,42 @@ from mmext.engine.settings import resolve
 class MMExtRunner(Runner):
     """Chosen by ``runner_type``, which the toolboxes' scripts honour. The loops are mmengine's."""
 
-    _starts_from_other_task = False
+    _training = False
+    _resume_from: str | None = None
 
     @classmethod
     def from_cfg(cls, cfg: Config | dict[str, Any]) -> "MMExtRunner":
         cfg = copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))
         resolve(cfg)
-        return super().from_cfg(cfg)
+        resume_from = _take_resume_file(cfg)
+        runner = super().from_cfg(cfg)
+        runner._resume_from = resume_from
+        return runner
+
+    def setup_env(self, env_cfg: dict[str, Any]) -> None:
+        """Join CPU processes by gloo: mmengine's launchers assume an accelerator."""
+        if self.launcher == "pytorch" and get_device() == "cpu" and not is_distributed():
+            seconds = env_cfg.get("dist_cfg", {}).get("timeout", 1800)
+            distributed.init_process_group("gloo", timeout=timedelta(seconds=seconds))
+        super().setup_env(env_cfg)
+
+    def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
+        if self.distributed and get_device() == "cpu":  # where SyncBN does not exist
+            return MMDistributedDataParallel(revert_sync_batchnorm(model), broadcast_buffers=False)
+        return super().wrap_model(model_wrapper_cfg, model)
+
+    @staticmethod
+    def build_dataloader(dataloader: Any, *args: Any, **kwargs: Any) -> DataLoader:
+        if isinstance(dataloader, dict) and isinstance(dataloader["dataset"], dict):
+            dataloader = {**dataloader, "dataset": _Uncopied(build_dataset(dataloader))}
+        return Runner.build_dataloader(dataloader, *args, **kwargs)
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> OptimWrapper:
         if isinstance(optim_wrapper, dict):
             optim_wrapper = copy.deepcopy(optim_wrapper)
             fit_amp_to_device(optim_wrapper)
+            if get_device() == "cpu" and not HAS_FUSED_CPU_OPTIMIZERS:
+                optim_wrapper.get("optimizer", {}).pop("fused", None)
         return super().build_optim_wrapper(optim_wrapper)
 
     def scale_lr(self, optim_wrapper: OptimWrapper, auto_scale_lr: dict | None = None) -> None:
@@ -41,17 +74,47 @@ class MMExtRunner(Runner):
         super().scale_lr(optim_wrapper, auto_scale_lr)
 
     def train(self) -> nn.Module:
-        self._starts_from_other_task = not self.cfg.get("resume")
+        self._training = True
         try:
             return super().train()
         finally:
-            self._starts_from_other_task = False
+            self._training = False
+
+    def _init_model_weights(self) -> None:
+        """Skip what a checkpoint is about to replace: the files that it came from may be gone."""
+        if self._resume_from:
+            return
+        backbone = getattr(bare_model(self), "backbone", None)
+        if backbone is not None and self.cfg.get("load_from"):
+            backbone.is_init = True
+        elif getattr(backbone, "init_cfg", None):
+            parts = bare_model(self).named_children()
+            new = [name for name, part in parts if part is not backbone and [*part.parameters()]]
+            self.logger.info(f"New outside the backbone: {', '.join(new)}")
+        super()._init_model_weights()
+
+    def load_or_resume(self) -> None:
+        if self._has_loaded:
+            return
+        if self._resume_from and self._training:
+            self.resume(self._resume_from)
+        elif source := self.cfg.get("load_from") or self._resume_from:
+            load_strictly(self, source, new_heads=self._training)
+
+    def load_checkpoint(self, filename: str, map_location: Any = "cpu") -> dict[str, Any]:
+        return load_strictly(self, filename)
 
     def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
         """Refuse a changed schedule, which mmengine would silently replace with the saved one."""
         schedulers = self.param_schedulers if isinstance(self.param_schedulers, list) else []
         wanted = [(scheduler.begin, scheduler.end) for scheduler in schedulers]
-        super().resume(filename, *args, **kwargs)
+        try:
+            super().resume(filename, *args, **kwargs)
+        except KeyError as error:
+            raise ValueError(
+                f"Cannot resume from {filename}: it holds no training state ({error}). Start a "
+                "new run from its weights with load_from."
+            ) from error
         saved = [(scheduler.begin, scheduler.end) for scheduler in schedulers]
         if saved != wanted:
             raise ValueError(
@@ -60,15 +123,43 @@ class MMExtRunner(Runner):
                 "data as they were, or start a new run from these weights with load_from."
             )
 
-    def load_checkpoint(self, filename: str, map_location: Any = "cpu") -> dict[str, Any]:
-        """With ``load_from`` in training, only the backbone must match: the heads may be new."""
-        return load_strictly(self, filename, new_heads=self._starts_from_other_task)
+    @master_only
+    def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
+        if "://" in str(out_dir):
+            return super().save_checkpoint(out_dir, filename, *args, **kwargs)
+        with written_whole(Path(out_dir, filename)) as partial:
+            super().save_checkpoint(out_dir, partial.name, *args, **kwargs)
 
-    def _init_model_weights(self) -> None:
-        """Skip what a checkpoint is about to replace: the files that it came from may be gone."""
-        if self.cfg.get("resume") and find_latest_checkpoint(self.work_dir):
-            return
-        backbone = getattr(bare_model(self), "backbone", None)
-        if backbone is not None and self.cfg.get("load_from"):
-            backbone.is_init = True
-        super()._init_model_weights()
+    @master_only
+    def dump_config(self) -> None:
+        """Users resume from this copy, so a kill or a full disk must not leave half of it."""
+        name = Path(self.cfg.filename or f"{self.timestamp}.py").with_suffix(".py").name
+        with written_whole(Path(self.work_dir, name)) as partial:
+            partial.write_text(self.cfg.pretty_text, "utf-8")
+
+
+class _Uncopied:
+    """Passes through mmengine's deep copy of a dataloader config as the data set itself."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self.dataset
+
+
+def _take_resume_file(cfg: Config) -> str | None:
+    """Return the checkpoint to resume from. Without one, ``load_from`` still starts the run.
+
+    ``resume_from`` is how our scripts pass ``--resume``. The toolboxes' own set ``resume``, and
+    then ``load_from`` is either the file to resume, or cleared, or left as the config file has it.
+    """
+    wanted = cfg.pop("resume_from", None)
+    if wanted is None and cfg.get("resume"):
+        file = Config.fromfile(cfg.filename, import_custom_modules=False) if cfg.filename else {}
+        start = None if file.get("resume") else file.get("load_from")
+        wanted = cfg.get("load_from") if cfg.get("load_from") not in (None, start) else "auto"
+        cfg.load_from = start
+    cfg.resume = False
+    found = latest_checkpoint(cfg.work_dir) if wanted == "auto" else wanted
+    return str(found) if found else None

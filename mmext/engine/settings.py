@@ -26,7 +26,7 @@ def _spread_linked(cfg: Config) -> None:
     still hold that value take the new one; entries set to something else keep theirs.
     """
     for name, old in list(cfg.get("linked", {}).items()):
-        for section in _sections([cfg[key] for key in cfg]):
+        for section in sections([cfg[key] for key in cfg]):
             if name in section and section[name] == old:
                 section[name] = cfg[name]
 
@@ -37,7 +37,7 @@ def _place_fold(cfg: Config) -> None:
         return
     if cfg.filename and Path(cfg.get("work_dir", "")) == Path("work_dirs", Path(cfg.filename).stem):
         cfg.work_dir = str(Path(cfg.work_dir, f"fold{cfg.fold}"))
-    for section in _sections(cfg.get("model")):
+    for section in sections(cfg.get("model")):
         for key, value in section.items():
             if isinstance(value, str):
                 section[key] = value.replace("{fold}", str(cfg.fold))
@@ -45,18 +45,19 @@ def _place_fold(cfg: Config) -> None:
 
 def _count_classes(cfg: Config) -> None:
     """Replace ``num_classes='auto'`` in the model with the training set's class count."""
-    sections = [s for s in _sections(cfg.get("model")) if s.get("num_classes") == "auto"]
-    if sections:
+    automatic = [s for s in sections(cfg.get("model")) if s.get("num_classes") == "auto"]
+    if automatic:
         with DefaultScope.overwrite_default_scope(cfg.get("default_scope")):
             dataset = DATASETS.build({**cfg.train_dataloader.dataset, "lazy_init": True})
-        for section in sections:
+        for section in automatic:
             section["num_classes"] = len(dataset.metainfo["classes"])
 
 
-def _sections(node: Any) -> Iterator[dict[str, Any]]:
+def sections(node: Any) -> Iterator[dict[str, Any]]:
+    """Yield every dict in a nested config."""
     if isinstance(node, dict):
         yield node
         node = list(node.values())
     if isinstance(node, list | tuple):
         for child in node:
-            yield from _sections(child)
+            yield from sections(child)

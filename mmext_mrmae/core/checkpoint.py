@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
+from mmext.checkpoints import StrPath
 from mmext.messages import name_some
 from mmext.weights import (
-    StrPath,
     WeightMismatchError,
     likely_prefix,
     load_weights,
@@ -29,6 +29,12 @@ _HEAD_KEYS = (
     "stage1_output_decode.",
     "stage2_output_decode.",
 )
+CLASS_TOKEN_NOTE = (
+    "These weights have a class token, whose use the authors have not published. We assume MAE's: "
+    "with its own position, if the table has one, it goes ahead of the patch tokens in the "
+    "transformer stage, and is left out of pooling. It does not train, and detection and "
+    "segmentation do without it."
+)
 _LANDMARKS = ("pos_embed", "patch_embed3.proj.weight", "blocks3.0.attn.qkv.weight")
 
 
@@ -40,7 +46,12 @@ def load_backbone(path: StrPath, num_heads: int | None = None) -> ConvViT:
         num_heads: The authors' files do not record it. Default: one head per 64 channels, or
             16 for Huge.
     """
-    state = read_backbone(path, num_heads=num_heads)
+    return build_backbone(read_backbone(path, num_heads=num_heads), path, num_heads)
+
+
+def build_backbone(
+    state: Mapping[str, Tensor], path: StrPath, num_heads: int | None = None
+) -> ConvViT:
     layout = Layout.from_tensor(state["layout"])
     if num_heads is not None:
         layout = dataclasses.replace(layout, num_heads=num_heads)
@@ -62,7 +73,12 @@ def read_backbone(
         prefix: What the backbone's keys start with. Default: found from the keys.
         num_heads: The head count to assume if the file records none.
     """
-    everything = read_weights(path)
+    return backbone_in(read_weights(path), path, prefix, num_heads)
+
+
+def backbone_in(
+    everything: Mapping[str, Tensor], path: StrPath, prefix: str | None, num_heads: int | None
+) -> dict[str, Tensor]:
     found = likely_prefix(_LANDMARKS, everything)
     if prefix is None:
         prefix = found or ""
@@ -77,6 +93,10 @@ def read_backbone(
         )
     state = {key: value for key, value in state.items() if not key.startswith(_HEAD_KEYS)}
     if "layout" not in state:
+        positions = state["pos_embed"].shape[1]
+        if "cls_token" in state and math.isqrt(positions - 1) ** 2 == positions - 1:
+            first, state["pos_embed"] = state["pos_embed"].split([1, positions - 1], dim=1)
+            state["cls_token"] = state["cls_token"] + first
         state["layout"] = _authors_layout(state["pos_embed"], num_heads, path).to_tensor()
     return state
 

@@ -9,7 +9,8 @@ from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
 from torch import Tensor
 from torch.nn import functional as F
 
-from mmext.weights import find_checkpoint
+from mmext.checkpoints import find_checkpoint
+from mmext.hub import downloading
 from mmext_mrmae.core.position import resample
 from mmext_mrmae.core.teacher import Teacher, class_attention
 
@@ -89,7 +90,10 @@ def _load_image_tower(
         force_preprocess_cfg={key: tag[key] for key in ("mean", "std") if key in tag},
     )
     weights = str(find_checkpoint(checkpoint)) if checkpoint else pretrained
-    with torch.random.fork_rng(devices=[]):  # the choice of teacher must not reseed the student
+    with (
+        torch.random.fork_rng(devices=[]),
+        downloading(name, "the teacher's checkpoint"),
+    ):  # the choice of teacher must not reseed the student
         visual = open_clip.create_model(name, weights, **{**options, **model_kwargs}).visual
     if not (
         isinstance(visual, VisionTransformer)

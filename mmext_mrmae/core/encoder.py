@@ -6,14 +6,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from mmext.weights import WeightMismatchError
-from mmext_mrmae.core.arch import Arch, get_arch
+from mmext_mrmae.core.arch import Arch, Grid, get_arch
+from mmext_mrmae.core.dense import Dense
 from mmext_mrmae.core.layers import ConvBlock, PatchEmbed, TransformerBlock, init_linears
 from mmext_mrmae.core.layout import Layout
 from mmext_mrmae.core.masking import Mask, take_cells, take_patches
 from mmext_mrmae.core.position import resample, sincos_table
+from mmext_mrmae.core.spatial import SpatialAttention
 
 
 class ConvViT(nn.Module):
@@ -27,7 +30,14 @@ class ConvViT(nn.Module):
         frozen_stages: How many stages, from the first, do not train.
         drop_path_rate: Stochastic depth of the last block. It rises linearly from 0.
         with_cp: Recompute each block in the backward pass, to save memory.
+        dense: The fields of ``Dense``, for detection and segmentation.
+
+    Attributes:
+        cls_token: Only after loading a file that has one. It is a constant that goes ahead of the
+            patch tokens and is left out of the outputs. With ``dense`` it is not used.
     """
+
+    cls_token: Tensor | None
 
     def __init__(
         self,
@@ -37,10 +47,14 @@ class ConvViT(nn.Module):
         frozen_stages: int = 0,
         drop_path_rate: float = 0.0,
         with_cp: bool = False,
+        dense: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self.arch = arch = get_arch(arch)
-        self.grid = arch.grid((img_size, img_size) if isinstance(img_size, int) else img_size)
+        self.dense = None if dense is None else Dense(**dense)
+        grid = arch.grid((img_size, img_size) if isinstance(img_size, int) else img_size)
+        table_side = self.dense and self.dense.pos_embed_size
+        self.grid = arch.grid((table_side, table_side)) if table_side else grid
         stages = len(arch.widths)
         if out_indices is None:
             out_indices = range(stages)
@@ -72,21 +86,30 @@ class ConvViT(nn.Module):
             for _ in range(arch.depths[-1])
         )
         self.register_buffer("layout", Layout(arch.num_heads, self.grid).to_tensor())
+        self.register_buffer("cls_token", None)
+        self.position_bias = nn.ModuleDict()
+        if self.dense:
+            self.position_bias = self.dense.build_biases(arch, grid)
+            self.dense.adapt([blocks for _, blocks in self._conv_stage_modules()], self.blocks3)
 
         init_linears(self)
         nn.init.xavier_uniform_(self.patch_embed3.proj.weight.data.flatten(1))
         for module in self._frozen_modules():
             module.requires_grad_(False)
-        self.pos_embed.requires_grad_(self.frozen_stages < stages)
+        self.pos_embed.requires_grad_(
+            self.frozen_stages < stages and (self.dense or Dense()).train_pos_embed
+        )
         self.train()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         """Return the chosen stages' (N, C, H, W) outputs for normalised RGB images."""
+        if self.dense:
+            rows, columns = (-side % self.arch.stride for side in images.shape[2:])
+            images = F.pad(images, (0, columns, 0, rows))
         grid = self.arch.grid(images.shape[2:])
         x, outputs = self._conv_stages(images.permute(0, 2, 3, 1))
         x = self._embed_tokens(x).flatten(1, 2) + resample(self.pos_embed, self.grid, grid)
-        for block in self.blocks3:
-            x = self._run(block, x)
+        x = self._transformer(x, grid, [len(self.blocks3) - 1])
         outputs.append(x.unflatten(1, grid))
         return tuple(outputs[i].permute(0, 3, 1, 2).contiguous() for i in self.out_indices)
 
@@ -113,12 +136,7 @@ class ConvViT(nn.Module):
             )
         positions = take_cells(resample(self.pos_embed, self.grid, mask.grid), mask.visible)
         x = self._embed_tokens(x).flatten(1, 3) + positions
-        fused = []
-        for i, block in enumerate(self.blocks3):
-            x = self._run(block, x)
-            if i in layers:
-                fused.append(x)
-        return outputs, sum(fused[1:], fused[0])
+        return outputs, self._transformer(x, mask.grid, layers)
 
     def get_layer_depth(self, param_name: str, prefix: str = "") -> tuple[int, int]:
         """Return a parameter's layer for layer-wise lr decay, and the number of layers.
@@ -128,7 +146,7 @@ class ConvViT(nn.Module):
         count = len(self.blocks3) + 2
         if not param_name.startswith(prefix):
             return count - 1, count
-        block = re.match(r"blocks3\.(\d+)\.", param_name.removeprefix(prefix))
+        block = re.match(r"(?:blocks3|position_bias)\.(\d+)\.", param_name.removeprefix(prefix))
         return (int(block[1]) + 1 if block else 0), count
 
     def train(self, mode: bool = True) -> "ConvViT":
@@ -143,7 +161,8 @@ class ConvViT(nn.Module):
         return [(getattr(self, f"patch_embed{i}"), getattr(self, f"blocks{i}")) for i in numbers]
 
     def _frozen_modules(self) -> list[nn.Module]:
-        stages = [*self._conv_stage_modules(), (self.patch_embed3, self.patch_embed4, self.blocks3)]
+        last = self.patch_embed3, self.patch_embed4, self.blocks3, self.position_bias
+        stages = [*self._conv_stage_modules(), last]
         return [module for stage in stages[: self.frozen_stages] for module in stage]
 
     def _conv_stages(self, x: Tensor, mask: Mask | None = None) -> tuple[Tensor, list[Tensor]]:
@@ -158,7 +177,24 @@ class ConvViT(nn.Module):
     def _embed_tokens(self, x: Tensor) -> Tensor:
         return self.patch_embed4(self.patch_embed3(x))
 
-    def _run(self, block: nn.Module, *args: Tensor | Mask | None) -> Tensor:
+    def _transformer(self, x: Tensor, grid: Grid, layers: Sequence[int]) -> Tensor:
+        """Return the sum of the outputs of ``layers``, for the tokens of ``x``."""
+        count = x.shape[1]
+        if self.cls_token is not None and not self.dense:
+            x = torch.cat([self.cls_token.expand(len(x), 1, -1), x], dim=1)
+        fused = []
+        for i, block in enumerate(self.blocks3):
+            attend = None
+            if self.dense:
+                bias = self.position_bias[self.dense.bias_name(i)] if self.position_bias else None
+                attend = SpatialAttention(grid, self.dense.window_of(i), bias)
+            x = self._run(block, x, None, attend)
+            if i in layers:
+                fused.append(x)
+        total = sum(fused[1:], fused[0])
+        return total if total.shape[1] == count else total[:, 1:]
+
+    def _run(self, block: nn.Module, *args: object) -> Tensor:
         if self.with_cp and torch.is_grad_enabled():
             return checkpoint(block, *args, use_reentrant=False)
         return block(*args)
@@ -177,4 +213,6 @@ class ConvViT(nn.Module):
             table = state_dict[prefix + "pos_embed"]
             state_dict[prefix + "pos_embed"] = resample(table, saved.grid, self.grid)
             state_dict[prefix + "layout"] = Layout(saved.num_heads, self.grid).to_tensor()
+            has_token = prefix + "cls_token" in state_dict
+            self.cls_token = torch.zeros_like(self.pos_embed[:, :1]) if has_token else None
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)

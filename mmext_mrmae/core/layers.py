@@ -16,6 +16,7 @@ from mmext_mrmae.core.masking import Mask, take
 
 CONV_NORM_EPS = 1e-5
 TOKEN_NORM_EPS = 1e-6
+Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def _recomputed(function: Callable[..., Tensor], *args: Tensor) -> Tensor:
@@ -111,12 +112,15 @@ class Attention(nn.Module):
         self.qkv = nn.Linear(width, 3 * width)
         self.proj = nn.Linear(width, width)
 
-    def forward(self, x: Tensor, queries: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, queries: Tensor | None = None, attend: Attend | None = None
+    ) -> Tensor:
         q, k, v = self.qkv(x).chunk(3, dim=-1)
         if queries is not None:
             q = take(q, queries)
         q, k, v = (t.unflatten(-1, (self.num_heads, -1)).transpose(1, 2) for t in (q, k, v))
-        return self.proj(F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2))
+        attended = (attend or F.scaled_dot_product_attention)(q, k, v)
+        return self.proj(attended.transpose(1, 2).flatten(2))
 
 
 class TransformerBlock(nn.Module):
@@ -131,12 +135,19 @@ class TransformerBlock(nn.Module):
         self.norm2 = nn.LayerNorm(width, eps=TOKEN_NORM_EPS)
         self.mlp = Mlp(width, mlp_ratio, nn.Linear)
         self.drop_path = DropPath(drop_path)
+        self.gamma_1: Tensor | None = None
+        self.gamma_2: Tensor | None = None
 
-    def forward(self, x: Tensor, queries: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, queries: Tensor | None = None, attend: Attend | None = None
+    ) -> Tensor:
         """With (N, K) ``queries``, compute and return only those tokens."""
-        attended = self.attn(self.norm1(x), queries)
-        x = (x if queries is None else take(x, queries)) + self.drop_path(attended)
-        return x + self.drop_path(self.mlp(self.norm2(x)))
+        attended = self._branch(self.attn(self.norm1(x), queries, attend), self.gamma_1)
+        x = (x if queries is None else take(x, queries)) + attended
+        return x + self._branch(self.mlp(self.norm2(x)), self.gamma_2)
+
+    def _branch(self, x: Tensor, scale: Tensor | None) -> Tensor:
+        return self.drop_path(x if scale is None else x * scale)
 
 
 def init_linears(root: nn.Module) -> None:

@@ -8,7 +8,8 @@ import torch
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
-from mmext.weights import find_checkpoint
+from mmext.checkpoints import find_checkpoint
+from mmext.hub import downloading
 from mmext_mrmae.core.teacher import Teacher, class_attention
 
 
@@ -71,7 +72,8 @@ def _load_vit(
     if checkpoint:
         path = find_checkpoint(checkpoint)
         options["pretrained_cfg_overlay"] = dict(file=str(path), custom_load=path.suffix == ".npz")
-    with torch.random.fork_rng(devices=[]):  # the choice of teacher must not reseed the student
+    # The choice of teacher must not reseed the student.
+    with torch.random.fork_rng(devices=[]), downloading(name, "the teacher's checkpoint"):
         vit = timm.create_model(name, pretrained=True, **{**options, **model_kwargs})
     if not (
         isinstance(vit, VisionTransformer)

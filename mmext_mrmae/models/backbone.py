@@ -6,13 +6,17 @@ from mmengine.logging import print_log
 from mmengine.model import BaseModule
 from mmpretrain.registry import MODELS
 
-from mmext.weights import find_checkpoint, load_weights
-from mmext_mrmae.core.checkpoint import read_backbone
+from mmext.checkpoints import find_checkpoint
+from mmext.messages import name_some
+from mmext.weights import load_weights
+from mmext_mrmae.core.checkpoint import CLASS_TOKEN_NOTE, read_backbone
+from mmext_mrmae.core.dense import NEW_PARAMETERS
 from mmext_mrmae.core.encoder import ConvViT
 
 
-@MODELS.register_module()
-class ConvMAE(ConvViT, BaseModule):
+# mmseg's layer decay would accept a class with "MAE" in its name, and give it the wrong rates.
+@MODELS.register_module("ConvMAE")
+class ConvViTBackbone(ConvViT, BaseModule):
     """``ConvViT`` for OpenMMLab configs; see it for the other arguments.
 
     Args:
@@ -51,6 +55,15 @@ class ConvMAE(ConvViT, BaseModule):
                     "random ones."
                 ) from None
             state = read_backbone(path, init_cfg.get("prefix"), self.arch.num_heads)
-            load_weights(self, state, path)
+            new = {
+                key: value
+                for key, value in self.state_dict().items()
+                if key not in state and any(part in key for part in NEW_PARAMETERS)
+            }
+            load_weights(self, {**state, **new}, path)
             print_log(f"Loaded all {len(state)} backbone tensors from {path}", "current")
+            if new:
+                print_log(f"New in the backbone: {name_some(new, len(new))}", "current")
+            if self.cls_token is not None:
+                print_log(CLASS_TOKEN_NOTE, "current")
         self.is_init = True

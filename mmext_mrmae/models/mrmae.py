@@ -44,6 +44,8 @@ class MRMAE(BaseSelfSupervisor):
         if built and not data_preprocessor["to_rgb"]:
             raise ValueError("Teachers need RGB input: set data_preprocessor.to_rgb=True.")
         super().__init__(backbone, data_preprocessor=data_preprocessor)
+        if self.backbone.dense:
+            raise ValueError("Pre-training has no windows or position bias: remove backbone.dense.")
         self.backbone.pos_embed.requires_grad_(False)
         self.task = PretextTask(
             self.backbone.arch,

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from tempfile import TemporaryDirectory
+from typing import Any
 
 from mmengine import Config
 
@@ -31,7 +32,7 @@ def compare_radii(
             runner.load_checkpoint(weights)
         else:
             runner.model.init_weights()
-    dataset = loader.dataset
+    dataset: Any = loader.dataset
     features = embed_memory_rows(runner.model, dataset, loader.num_workers)
     options = {name: value for name, value in hook.clustering.items() if name != "eps"}
     results = pseudo_labels_at(features[dataset.source_classes :], radii, **options)

@@ -36,6 +36,7 @@ def pseudo_labels(
     min_samples: int = 4,
     independence: bool = True,
     compactness: bool = True,
+    nearest: np.ndarray | None = None,
 ) -> PseudoLabels:
     """Group (N, C) features into reliable clusters and outliers, exactly and without N x N memory.
 
@@ -48,12 +49,13 @@ def pseudo_labels(
         min_samples: Rows within ``eps``, itself included, that make a row a core point.
         independence: Dissolve clusters that grow too much at the looser radius.
         compactness: Release members that split off at the tighter radius.
+        nearest: Each row's max(k1, k2) nearest rows, itself first, if they are known.
 
     Raises:
         ValueError: If a row is zero or not finite, or all rows are the same.
     """
     (labels,) = pseudo_labels_at(
-        features, [eps], alpha, eps_gap, k1, k2, min_samples, independence, compactness
+        features, [eps], alpha, eps_gap, k1, k2, min_samples, independence, compactness, nearest
     )
     return labels
 
@@ -68,6 +70,7 @@ def pseudo_labels_at(
     min_samples: int = 4,
     independence: bool = True,
     compactness: bool = True,
+    nearest: np.ndarray | None = None,
 ) -> list[PseudoLabels]:
     """``pseudo_labels`` for several values of ``eps``, from one neighbour search."""
     if not (0 <= eps_gap < min(radii) and max(radii) + eps_gap < 1):
@@ -80,7 +83,7 @@ def pseudo_labels_at(
             "All features are the same, so there is nothing to cluster. Either the pictures are "
             "identical or the model has collapsed: check its weights, or lower the learning rate."
         )
-    graph = jaccard_graph(features, max(radii) + eps_gap, k1, k2)
+    graph = jaccard_graph(features, max(radii) + eps_gap, k1, k2, nearest)
 
     results = []
     for eps in radii:

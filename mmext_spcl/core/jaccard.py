@@ -21,6 +21,7 @@ class Encoding:
         k2: Neighbours whose distributions are averaged.
         radius: The largest distance that will be asked for.
         scales: (N,) divisors of each row's squared distances. Default: 1.
+        nearest: The result of ``nearest_neighbours``, if it is known.
     """
 
     def __init__(
@@ -31,8 +32,10 @@ class Encoding:
         k2: int,
         radius: float,
         scales: np.ndarray | None = None,
+        nearest: np.ndarray | None = None,
     ) -> None:
-        nearest = nearest_neighbours(features, max(k, half_k, k2))
+        if nearest is None:
+            nearest = nearest_neighbours(features, max(k, half_k, k2))
         own, halves = _reciprocal(nearest[:, :k]), _reciprocal(nearest[:, :half_k])
         shared = (own @ halves.T).multiply(own).tocsr()
         shared.data = 3 * shared.data > 2 * np.diff(halves.indptr)[shared.indices]
@@ -83,10 +86,12 @@ class Encoding:
         )
 
 
-def jaccard_graph(features: Tensor, radius: float, k1: int = 30, k2: int = 6) -> sparse.csr_array:
+def jaccard_graph(
+    features: Tensor, radius: float, k1: int = 30, k2: int = 6, nearest: np.ndarray | None = None
+) -> sparse.csr_array:
     """Return SpCL's distance for every pair of unit rows that lies within ``radius``."""
     # The authors' code takes k1 neighbours where the re-ranking paper takes k1 + 1.
-    encoding = Encoding(features, k1, min(round(k1 / 2) + 1, k1), k2, radius)
+    encoding = Encoding(features, k1, min(round(k1 / 2) + 1, k1), k2, radius, nearest=nearest)
     bands = with_progress(row_blocks(len(features), len(features)), "Jaccard distance")
     return sparse.vstack([encoding.distances(band) for band in bands], "csr")
 

@@ -47,10 +47,12 @@ def nearest_neighbours(features: Tensor, k: int) -> np.ndarray:
         return search(features, min(k, len(features)))
 
 
-def search_bands(features: Tensor, k: int) -> np.ndarray:
-    """The search for accelerators: a top-k over each band of the similarity matrix."""
-    found = []
-    for band in with_progress(row_blocks(len(features), len(features)), "Neighbours"):
+def search_bands(features: Tensor, k: int, rows: range | None = None) -> np.ndarray:
+    """The search for accelerators: a top-k over each band of the similarity matrix's ``rows``."""
+    rows = range(len(features)) if rows is None else rows
+    found = [features.new_empty((0, k), dtype=torch.int32)]
+    for part in with_progress(row_blocks(len(rows), len(features)), "Neighbours"):
+        band = slice(rows.start + part.start, rows.start + part.stop)
         similarity = features[band] @ features.T
         similarity[:, band].fill_diagonal_(torch.inf)
         found.append(similarity.topk(k).indices.int())

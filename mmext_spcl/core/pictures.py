@@ -6,6 +6,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageDraw, ImageOps
 
+from mmext.images import read_image
+
 _CELL = (64, 128)
 _BORDER = 3
 _GAP = 4
@@ -29,8 +31,7 @@ def draw_rankings(rows: Sequence[tuple[str, Sequence[tuple[str, bool]]]]) -> Ima
     for y, (query, ranked) in enumerate(rows):
         cells = [(query, "black"), *((path, "#0072b2" if ok else "#e69f00") for path, ok in ranked)]
         for x, (path, colour) in enumerate(cells):
-            with Image.open(path) as image:
-                crop = ImageOps.pad(ImageOps.exif_transpose(image).convert("RGB"), _CELL)
+            crop = ImageOps.pad(Image.fromarray(read_image(path)[..., ::-1]), _CELL)
             corner = (x * width + (4 if x else 1) * _GAP, y * height + _HEADER)
             sheet.paste(ImageOps.expand(crop, _BORDER, colour), corner)
     return sheet

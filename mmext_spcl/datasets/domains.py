@@ -10,7 +10,7 @@ from mmdet.registry import DATASETS
 from mmengine.dataset import Compose
 from torch.utils.data import Dataset
 
-from mmext.seeding import seeded_numpy
+from mmext.seeding import seeded
 
 
 class Domain:
@@ -102,5 +102,5 @@ class SpCLDataset(Dataset):
         )
         if seed is None:
             return self.memory_pipeline(sample)
-        with seeded_numpy(seed):
+        with seeded(seed):
             return self.pipeline(sample)

@@ -1,12 +1,13 @@
-"""The features that the hybrid memory starts from."""
+"""The work that the ranks share: the memory's first features, and the neighbour search."""
 
+import numpy as np
 import torch
 from mmengine.dataset import default_collate
-from mmengine.dist import all_reduce, get_dist_info
+from mmengine.dist import all_gather_object, all_reduce, get_dist_info
 from torch import Tensor
 from torch.utils.data import DataLoader
 
-from mmext_spcl.core.neighbours import with_progress
+from mmext_spcl.core.neighbours import search_bands, unit_rows, with_progress
 from mmext_spcl.core.norms import source_domain
 from mmext_spcl.datasets import SpCLDataset
 from mmext_spcl.models import SpCL
@@ -39,3 +40,11 @@ def embed_memory_rows(model: SpCL, dataset: SpCLDataset, workers: int = 0) -> Te
                 sums.index_add_(0, torch.tensor(rows, device=sums.device), features)
     all_reduce(sums)
     return sums
+
+
+def shared_neighbours(features: Tensor, k: int) -> np.ndarray:
+    """Return each row's nearest rows. Every rank passes the same features and searches its part."""
+    rank, processes = get_dist_info()
+    rows = range(len(features) * rank // processes, len(features) * (rank + 1) // processes)
+    part = search_bands(unit_rows(features), min(k, len(features)), rows)
+    return np.concatenate(all_gather_object(part))

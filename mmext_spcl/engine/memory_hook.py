@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from mmdet.registry import HOOKS
-from mmengine.dist import broadcast, broadcast_object_list, is_main_process
+from mmengine.dist import broadcast_object_list, is_distributed, is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 
@@ -17,7 +17,7 @@ from mmext_spcl.core.memory import LEFT_OUT, HybridMemory
 from mmext_spcl.core.pictures import plot_clustering
 from mmext_spcl.core.statistics import cluster_statistics
 from mmext_spcl.datasets import SpCLDataset
-from mmext_spcl.engine.features import embed_memory_rows
+from mmext_spcl.engine.features import embed_memory_rows, shared_neighbours
 from mmext_spcl.models import SpCL
 
 _HISTORY = "spcl/clustering"
@@ -36,7 +36,11 @@ class HybridMemoryHook(Hook):
 
     def __init__(self, outliers: bool = True, oracle: bool = False, **clustering: Any) -> None:
         # A misspelt option should not wait until the memory has been filled.
-        inspect.signature(pseudo_labels).bind(None, alpha=None, **clustering)
+        options = inspect.signature(pseudo_labels).bind(
+            None, alpha=None, nearest=None, **clustering
+        )
+        options.apply_defaults()
+        self.neighbours = max(options.arguments["k1"], options.arguments["k2"])
         self.outliers = outliers
         self.oracle = oracle
         self.clustering = clustering
@@ -71,16 +75,12 @@ class HybridMemoryHook(Hook):
             used, labels, LEFT_OUT
         )
 
-    def after_train_epoch(self, runner: Runner) -> None:
-        """Give all ranks the first one's BN statistics, which are those that are saved."""
-        model = bare_model(runner)
-        for buffer in (*model.backbone.buffers(), *model.neck.buffers()):
-            broadcast(buffer)
-
     def _cluster(self, memory: HybridMemory, first: int) -> np.ndarray:
         shared: list[Any] = [None, memory.alpha.item() if len(memory.alpha) else None]
-        if is_main_process():  # on each rank, rounding could tip a tie differently
-            result = pseudo_labels(memory.features[first:], alpha=shared[1], **self.clustering)
+        features = memory.features[first:]
+        nearest = shared_neighbours(features, self.neighbours) if is_distributed() else None
+        if is_main_process():
+            result = pseudo_labels(features, alpha=shared[1], nearest=nearest, **self.clustering)
             shared = [result.labels.cpu().numpy(), result.alpha]
         broadcast_object_list(shared)
         labels, alpha = shared

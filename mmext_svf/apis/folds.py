@@ -7,10 +7,9 @@ from pathlib import Path
 
 import numpy as np
 from mmengine import Config
-from mmengine.runner import find_latest_checkpoint
 
+from mmext.checkpoints import latest_checkpoint, read_checkpoint
 from mmext.engine import MMExtRunner
-from mmext.weights import read_checkpoint
 
 Scores = Mapping[int, Sequence[Mapping[str, float]]]
 
@@ -47,10 +46,10 @@ def run_folds(
     scores = {}
     for fold in folds:
         folder = str(work_dir / f"fold{fold}")
-        latest = find_latest_checkpoint(folder) if Path(folder).is_dir() else None
+        latest = latest_checkpoint(folder)
         finished = latest and read_checkpoint(folder)["meta"]["epoch"] >= cfg.train_cfg.max_epochs
         if checkpoint is None and not finished:
-            runner(fold, "train", resume=bool(latest)).train()
+            runner(fold, "train", resume_from="auto").train()
         weights = folder if checkpoint is None else checkpoint.replace("{fold}", str(fold))
         scores[fold] = [
             runner(

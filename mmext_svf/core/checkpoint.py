@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mmext.weights import under_prefix
 from mmext_svf.core.backbones import VGG_STAGES
+from mmext_svf.core.layers import SUFFIX
 
 _FLAT_STEM = dict(
     conv1="conv1.0", bn1="conv1.1", conv2="conv1.3", bn2="conv1.4", conv3="conv1.6", bn3="bn1"
@@ -61,6 +62,15 @@ def from_authors(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
                 key = re.sub(pattern, name, key)
             renamed[f"{'base_learner' if is_base else 'decode_head'}.{key}"] = value
     return renamed
+
+
+def merge_factors(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Replace our factored weights with plain ones."""
+    merged = dict(state)
+    for name in [key.removesuffix(f"{SUFFIX}.S") for key in state if key.endswith(f"{SUFFIX}.S")]:
+        u, s, v, _ = (merged.pop(f"{name}{SUFFIX}.{part}") for part in ("U", "S", "V", "initial"))
+        merged[name] = ((u * s[:, None]) @ v.flatten(2)).view(-1, *v.shape[2:])
+    return merged
 
 
 def _merge_three_layers(state: Mapping[str, Tensor]) -> dict[str, Tensor]:

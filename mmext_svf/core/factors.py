@@ -12,7 +12,7 @@ class Factors(nn.Module):
     Attributes:
         U: (G, out / G, R) left vectors, for G groups of full rank R.
         S: (G, R) singular values.
-        V: (G, R, in * kh * kw / G) right vectors, as rows.
+        V: (G, R, in / G, ...) right vectors, each shaped like a row of the weight.
         initial: ``S`` as it was when the weight was factored.
     """
 
@@ -25,7 +25,7 @@ class Factors(nn.Module):
         rank = min(rows, columns)
         self.U = nn.Parameter(like.new_zeros(groups, rows, rank), requires_grad=False)
         self.S = nn.Parameter(like.new_zeros(groups, rank))
-        self.V = nn.Parameter(like.new_zeros(groups, rank, columns), requires_grad=False)
+        self.V = nn.Parameter(like.new_zeros(groups, rank, *like.shape[1:]), requires_grad=False)
         self.register_buffer("initial", like.new_zeros(groups, rank))
 
     @property
@@ -41,14 +41,14 @@ class Factors(nn.Module):
             u, v = v.mT, u.mT
         # Signs are arbitrary. Fixing them makes all processes of a run agree.
         signs = u.gather(1, u.abs().argmax(1, keepdim=True)).sign()
-        return dict(U=u * signs, S=s, V=v * signs.mT, initial=s)
+        return dict(U=u * signs, S=s, V=(v * signs.mT).reshape(self.V.shape), initial=s)
 
     def fill(self, weight: Tensor) -> None:
         self.load_state_dict(self.decompose(weight))
 
     def rebuild(self) -> Tensor:
         with torch.autocast(self.S.device.type, enabled=False):
-            return ((self.U * self.S[:, None]) @ self.V).view(self.shape)
+            return ((self.U * self.S[:, None]) @ self.V.flatten(2)).view(self.shape)
 
     def extra_repr(self) -> str:
         return f"shape={tuple(self.shape)}, values={self.S.numel()}"

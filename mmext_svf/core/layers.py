@@ -25,7 +25,7 @@ class Variant(nn.Module):
 
     @classmethod
     def adopt(cls, layer: nn.Module) -> None:
-        layer.__class__ = _combine(cls, type(layer))
+        layer.__class__ = _combine(cast(Any, cls), cast(Any, type(layer)))
 
     def restore(self) -> None:
         cast(nn.Module, self).__class__ = self._classes[1]
@@ -35,12 +35,12 @@ class Variant(nn.Module):
 
 
 @cache
-def _combine(variant: type[Variant], plain: type[nn.Module]) -> type[nn.Module]:
+def _combine(variant: Any, plain: Any) -> type[nn.Module]:
     bases = (variant, plain) if variant.keeps_type else (variant,)
     return type(f"SVF{plain.__name__}", bases, {"_classes": (variant, plain)})
 
 
-def _blank(variant: type[Variant], plain: type[nn.Module]) -> nn.Module:
+def _blank(variant: Any, plain: Any) -> nn.Module:
     return object.__new__(_combine(variant, plain))
 
 
@@ -132,7 +132,7 @@ class FactoredConv2d(_OneWeight):
             mode = self.padding_mode.replace("zeros", "constant")
             x, padding = F.pad(x, self._reversed_padding_repeated_twice, mode), (0, 0)
         factors = self.weight_factors
-        v = factors.V.view(-1, *factors.shape[1:])
+        v = factors.V.flatten(0, 1)
         geometry = self.stride, padding, self.dilation
         return FactoredConv.apply(x, factors.U, factors.S, v, scale, bias, geometry)
 

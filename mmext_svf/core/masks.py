@@ -3,6 +3,8 @@
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from mmext.images import open_image
+
 IGNORE = 255
 """The label of pixels that are neither trained on nor scored."""
 
@@ -46,7 +48,7 @@ def read_binary_mask(path: str, picture: str) -> np.ndarray:
 
 def align(mask: Image.Image, picture: str, source: str) -> Image.Image:
     """Return ``mask`` upright, like its picture, which a camera may have stored on its side."""
-    with Image.open(picture) as image:
+    with open_image(picture) as image:
         stored, turn = image.size, image.getexif().get(ExifTags.Base.Orientation, 1)
     upright = stored[::-1] if turn in (5, 6, 7, 8) else stored
     mask = ImageOps.exif_transpose(mask)
@@ -61,11 +63,7 @@ def align(mask: Image.Image, picture: str, source: str) -> Image.Image:
 
 
 def _read_values(path: str, picture: str, colours: bool) -> np.ndarray:
-    with Image.open(path) as file:
-        try:
-            file.load()
-        except OSError as error:
-            raise ValueError(f"Cannot read {path}: {error}") from None
+    with open_image(path) as file:
         mask = align(file, picture, path)
     values = np.asarray(mask).astype(np.int32)
     if mask.mode == "P":

@@ -47,7 +47,7 @@ def plot_singular_values(values: Mapping[str, tuple[Tensor, Tensor]], panels: in
     most = sorted(change, key=change.__getitem__, reverse=True)[:panels]
     columns = min(len(most), 3)
     figure = Figure((11, 3.4 + 2.2 * -(-len(most) // columns)), layout="constrained")
-    top, bottom = figure.subfigures(2, 1)
+    top, bottom = figure.subfigures(2, 1, squeeze=False)[:, 0]
     axes = top.subplots()
     axes.bar(list(change), [100 * share for share in change.values()])
     axes.tick_params("x", labelrotation=90, labelsize=7)

@@ -3,14 +3,12 @@
 from mmext_svf.datasets.benchmarks import Coco20i, Fss1000, Pascal5i
 from mmext_svf.datasets.episodes import BaseClassDataset, EpisodeDataset
 from mmext_svf.datasets.own import OwnMasks
-from mmext_svf.datasets.sampler import EpisodeSampler
 from mmext_svf.datasets.transforms import FitToCanvas, ForegroundCrop, RandomBlur, RandomRescale
 
 __all__ = [
     "BaseClassDataset",
     "Coco20i",
     "EpisodeDataset",
-    "EpisodeSampler",
     "FitToCanvas",
     "ForegroundCrop",
     "Fss1000",

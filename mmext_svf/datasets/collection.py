@@ -3,7 +3,6 @@
 import hashlib
 import os
 import pickle
-import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,10 +11,12 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from mmengine.dist import is_main_process
 from scipy import sparse
 from tqdm import tqdm
 
-from mmext.messages import name_some
+from mmext.checkpoints import written_whole
+from mmext.messages import ManyProblems, name_some
 from mmext_svf.core.masks import IGNORE, read_binary_mask, read_label_map
 
 UNLABELLED = -1
@@ -93,16 +94,23 @@ class Collection:
         if path.is_file():
             return sparse.csr_array(sparse.load_npz(path))
         pixels = self._count()
+        if not is_main_process():
+            return pixels
         with suppress(OSError):  # a read-only home only costs time
             folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=folder, delete=False) as file:
+            with written_whole(path) as partial, partial.open("wb") as file:
                 sparse.save_npz(file, pixels)
-            os.replace(file.name, path)
         return pixels
 
     def _count(self) -> sparse.csr_array:
+        problems: list[str] = []
+
         def count(index: int) -> tuple[np.ndarray, np.ndarray]:
-            counts = np.bincount(self.read_mask(index).ravel() - UNLABELLED)[-UNLABELLED:]
+            try:
+                counts = np.bincount(self.read_mask(index).ravel() - UNLABELLED)[-UNLABELLED:]
+            except ValueError as error:
+                problems.append(str(error))
+                counts = np.zeros(0, int)
             return counts[counts > 0], np.flatnonzero(counts)
 
         total = len(self.items)
@@ -111,6 +119,8 @@ class Collection:
             counts, labels = zip(
                 *tqdm(rows, "Reading masks", total, delay=5, leave=False), strict=True
             )
+        if problems:
+            raise ManyProblems(sorted(problems))
         ends = np.cumsum([0, *map(len, labels)])
         shape = (total, len(self.classes) + 1)
         return sparse.csr_array((np.concatenate(counts), np.concatenate(labels), ends), shape)

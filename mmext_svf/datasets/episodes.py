@@ -15,7 +15,7 @@ from torch.utils.data import Dataset
 
 from mmext.images import read_image
 from mmext.messages import name_some
-from mmext.seeding import seeded_numpy
+from mmext.seeding import seeded
 from mmext_svf.core.masks import IGNORE
 from mmext_svf.datasets.collection import UNLABELLED, Collection
 from mmext_svf.datasets.transforms import as_sample
@@ -30,6 +30,8 @@ class _SplitDataset(Dataset):
         novel_images: What training does with pictures that show a novel class: ``drop`` them, as
             BAM does, or keep them with that class as ``background``, as PFENet does.
     """
+
+    takes_seeds = True
 
     def __init__(
         self,
@@ -61,6 +63,10 @@ class _SplitDataset(Dataset):
         if self.training:
             self.metainfo["novel_images"] = novel_images
 
+    @property
+    def pictures(self) -> list[str]:
+        return [item.picture for item in self.images.items]
+
     def _usable(self) -> np.ndarray:
         shows_novel = self.images.pixels[:, self.images.novel].sum(1) > 0
         return ~(shows_novel & self.drops_novel)
@@ -87,7 +93,7 @@ class BaseClassDataset(_SplitDataset):
     def __getitem__(self, item: int | tuple[int, int]) -> dict[str, Any]:
         position, seed = item if isinstance(item, tuple) else (item, item)
         index = self.indices[position]
-        with seeded_numpy(seed):
+        with seeded(seed):
             return self._load(index, self.base_labels[self.images.read_mask(index)])
 
 
@@ -195,7 +201,7 @@ class EpisodeDataset(_SplitDataset):
     def __getitem__(self, item: int | tuple[int, int]) -> dict[str, Any]:
         episode = self.episode(*item) if isinstance(item, tuple) else self.episode(item)
         truth = self._binary(episode.query, episode.label)
-        with seeded_numpy(episode.seed):
+        with seeded(episode.seed):
             query = self._load(episode.query, truth.copy())
             supports = [
                 self._load(i, self._binary(i, episode.support_label)) for i in episode.supports

@@ -40,7 +40,8 @@ class RandomRescale(BaseTransform):
     def transform(self, results: Sample) -> Sample:
         shape = results["img"].shape[:2]
         ratio = np.random.uniform(*self.ratio_range) * min(np.divide(self.size or shape, shape))
-        return _resize(results, *(max(round(side * ratio), 1) for side in shape))
+        height, width = (max(round(side * ratio), 1) for side in shape)
+        return _resize(results, height, width)
 
 
 @TRANSFORMS.register_module()

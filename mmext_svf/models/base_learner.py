@@ -16,6 +16,9 @@ class BaseLearnerHead(PSPHead):
         num_classes: Background and base classes. ``auto`` follows the weights that are loaded.
     """
 
+    out_channels: int
+    conv_seg: nn.Conv2d
+
     def __init__(
         self, in_channels: int, channels: int = 512, num_classes: int | str = "auto", **kwargs: Any
     ) -> None:
@@ -46,6 +49,6 @@ class BaseLearnerHead(PSPHead):
         if self._follows_weights and bias is not None and len(bias) != self.out_channels:
             self.num_classes = self.out_channels = len(bias)
             old = self.conv_seg.weight
-            self.conv_seg: nn.Module = nn.Conv2d(self.channels, len(bias), 1).to(old)
+            self.conv_seg = nn.Conv2d(self.channels, len(bias), 1).to(old)
             self.conv_seg.requires_grad_(old.requires_grad)
         super()._load_from_state_dict(state_dict, prefix, *args)

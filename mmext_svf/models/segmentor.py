@@ -14,7 +14,8 @@ from mmseg.structures import SegDataSample
 from torch import Tensor
 from torch.nn import functional as F
 
-from mmext.weights import load_weights, read_checkpoint, under_prefix, weights_of
+from mmext.checkpoints import read_checkpoint
+from mmext.weights import load_weights, under_prefix, weights_of
 from mmext_svf.core.checkpoint import from_authors
 from mmext_svf.core.heads import BAM, Prediction, Supports, base_probability
 from mmext_svf.core.masks import IGNORE

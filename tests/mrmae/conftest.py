@@ -1,4 +1,3 @@
-import open_clip
 import pytest
 import timm
 import torch
@@ -6,16 +5,7 @@ import torch
 from mmext_mrmae.core.clip_teacher import ClipTeacher
 from mmext_mrmae.core.timm_teacher import TimmTeacher
 from tests.helpers import make_runner
-from tests.mrmae.small import CLIP_SIZES, PRETRAIN, VIT_SIZES
-
-
-@pytest.fixture(scope="session")
-def clip_args(tmp_path_factory):
-    """Arguments of a real but small open_clip teacher in a local file."""
-    path = tmp_path_factory.mktemp("teacher") / "clip.pt"
-    torch.manual_seed(1)
-    torch.save(open_clip.create_model("ViT-B-16", **CLIP_SIZES).state_dict(), path)
-    return dict(checkpoint=str(path), model_kwargs=CLIP_SIZES)
+from tests.mrmae.small import PRETRAIN, VIT_SIZES
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ from torch.testing import assert_close
 from mmext.weights import WeightMismatchError, read_weights
 from mmext_mrmae import load_backbone
 from mmext_mrmae.core.encoder import ConvViT
-from mmext_mrmae.models import ConvMAE
+from mmext_mrmae.models import ConvViTBackbone as ConvMAE
 from tests.helpers import GOLDEN, assert_same_tensors, run_script
 from tests.mrmae.small import ARCH
 

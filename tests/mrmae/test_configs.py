@@ -16,7 +16,12 @@ from mmext_mrmae.core.encoder import ConvViT
 from tests.helpers import REPO, assert_all_get_gradients, load_config, make_runner
 from tests.mrmae.small import ARCH, DECODER
 
-CONFIGS = sorted(p.relative_to(REPO / "configs") for p in (REPO / "configs/mrmae").rglob("*.py"))
+DENSE = ("detection", "segmentation")
+CONFIGS = sorted(
+    p.relative_to(REPO / "configs")
+    for p in (REPO / "configs/mrmae").rglob("*.py")
+    if p.parent.name not in DENSE
+)
 MRMAE = "mrmae/mrmae_convvit-base_8xb128-400e_in1k.py"
 FINETUNE = "mrmae/benchmarks/convvit-base_convmae-pre_8xb128-100e_in1k.py"
 

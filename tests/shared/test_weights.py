@@ -13,7 +13,7 @@ def test_a_pickled_call_is_refused_and_not_made(tmp_path):
             return os.mkdir, (str(tmp_path / "made"),)
 
     torch.save({"model": {}, "extra": MakesFolder()}, tmp_path / "a.pth")
-    with pytest.raises(ValueError, match="unsafe to load"):
+    with pytest.raises(ValueError, match="mkdir, which is unsafe to load"):
         read_weights(tmp_path / "a.pth")
     assert not (tmp_path / "made").exists()
 

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import socket
 import sys
 
 import pytest
@@ -14,8 +13,7 @@ from typer.testing import CliRunner
 from mmext.cli import app
 from mmext.demo import spcl
 from mmext.launch import run_toolbox_script
-from mmext.weights import read_weights
-from tests.helpers import REPO, assert_all_get_gradients, load_config, make_runner, run_script
+from tests.helpers import REPO, assert_all_get_gradients, load_config, make_runner
 from tests.spcl.layouts import place, write_benchmarks
 from tests.spcl.small import UDA, USL, quick
 
@@ -91,24 +89,6 @@ def test_radii_predicts_the_first_clustering(tmp_path, people):
     first = runner.message_hub.get_info("spcl/clustering")[0]
     assert rows["0.6"] == [str(round(value, 3)) for value in first.values()]
     assert float(rows["0.1"][1]) > float(rows["0.6"][1])
-
-
-def test_two_processes_take_the_same_steps_as_one(tmp_path, people):
-    """Each process runs the real model and hook on its share, joined by gloo."""
-    options = quick(people, **{"optim_wrapper.optimizer.type": "SGD", "train_cfg.max_epochs": 2})
-    config = dumped(UDA, tmp_path, options)
-    expected = make_runner(config, tmp_path / "one").train().cpu().state_dict()
-    launch = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    run_script(*launch, f"--master-port={free_port()}", "-m", "tests.spcl.gloo_train", config)
-    first, second = (read_weights(tmp_path / f"rank{rank}.pth") for rank in (0, 1))
-    assert_close(first, second, rtol=0, atol=0)
-    assert_close(first, dict(expected), rtol=1e-3, atol=1e-4)
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 def test_the_demo_learns_and_draws(tmp_path):

@@ -6,8 +6,8 @@ PSPNET = "svf/own/pspnet_r50_1xb12-50e_own.py"
 RESNET = dict(name="resnet50", layers=(1, 1, 1, 1), channels=(4, 4, 6, 8))
 
 
-def quick(config, data_root, imagenet, **more):
-    backbone = dict(_delete_=True, type="FewShotResNet", pretrained=imagenet, **RESNET)
+def quick(config, data_root, resnet_file, **more):
+    backbone = dict(_delete_=True, type="FewShotResNet", pretrained=resnet_file, **RESNET)
     if "pspnet" in config:
         model = dict(backbone=backbone, decode_head=dict(in_channels=32, channels=8))
     else:

@@ -2,9 +2,9 @@
 
 import pytest
 from mmengine.registry import DefaultScope
-from mmengine.runner import Runner
 from mmseg.registry import MODELS
 
+from mmext.engine import MMExtRunner
 from mmext.engine.settings import resolve
 from mmext.weights import read_weights
 from tests.helpers import REPO, assert_all_get_gradients, load_config
@@ -22,21 +22,26 @@ def roots(tmp_path_factory, scenes):
 
 
 @pytest.mark.parametrize("config", CONFIGS)
-def test_it_is_what_its_name_says_and_takes_a_step(config, roots, imagenet):
+def test_it_is_what_its_name_says_and_takes_a_step(config, roots, resnet_file):
     shipped = load_config(config)
     check_name(config, shipped)
     root = next(root for name, root in roots.items() if name in config)
-    cfg = load_config(config, quick(config, root, imagenet, **{"train_dataloader.batch_size": 2}))
+    cfg = load_config(
+        config, quick(config, root, resnet_file, **{"train_dataloader.batch_size": 2})
+    )
     resolve(cfg)
     if "pfenet" in config:
         cfg.model.decode_head.bins = (4, 2)
     with DefaultScope.overwrite_default_scope("mmseg"):
-        model, loader = MODELS.build(cfg.model), Runner.build_dataloader(cfg.train_dataloader, 0)
-        tested = cfg.test_dataloader and Runner.build_dataloader(
+        model, loader = (
+            MODELS.build(cfg.model),
+            MMExtRunner.build_dataloader(cfg.train_dataloader, 0),
+        )
+        tested = cfg.test_dataloader and MMExtRunner.build_dataloader(
             {**cfg.test_dataloader, "num_workers": 0}
         )
     for backbone in filter(None, (model.backbone, getattr(model, "base_backbone", None))):
-        backbone.load_state_dict(read_weights(imagenet))
+        backbone.load_state_dict(read_weights(resnet_file))
     batch = model.train().data_preprocessor(next(iter(loader)), True)
     if "shot" in config:
         assert f"-{batch['inputs']['supports'].shape[1]}shot" in config

@@ -25,23 +25,23 @@ TOOLS = Path(mmseg.__file__).parent / ".mim/tools"
 
 
 @pytest.fixture
-def runner(tmp_path, scenes, imagenet):
+def runner(tmp_path, scenes, resnet_file):
     def make(config=OWN, folder="run", **more):
-        return make_runner(config, tmp_path / folder, quick(config, scenes, imagenet, **more))
+        return make_runner(config, tmp_path / folder, quick(config, scenes, resnet_file, **more))
 
     return make
 
 
 @pytest.fixture(scope="module")
-def base(tmp_path_factory, scenes, imagenet):
+def base(tmp_path_factory, scenes, resnet_file):
     root = tmp_path_factory.mktemp("base")
-    make_runner(PSPNET, root / "fold0", quick(PSPNET, scenes, imagenet)).train()
+    make_runner(PSPNET, root / "fold0", quick(PSPNET, scenes, resnet_file)).train()
     return root
 
 
-def test_mmsegs_own_scripts(tmp_path, scenes, imagenet, monkeypatch):
+def test_mmsegs_own_scripts(tmp_path, scenes, resnet_file, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    load_config(OWN, quick(OWN, scenes, imagenet)).dump("mine.py")
+    load_config(OWN, quick(OWN, scenes, resnet_file)).dump("mine.py")
     run_script(TOOLS / "train.py", "mine.py", "--cfg-options", "fold=2")
     assert Path("work_dirs/mine/fold2/singular_values.png").is_file()
     log = run_script(
@@ -117,7 +117,11 @@ def test_bam_tunes_singular_values_and_leaves_the_base_learner_alone(runner, bas
     [
         ("fold{fold}", dict(fold=1), r"No checkpoint at .*fold1.*pspnet config first"),
         ("fold0", dict(fold=1), f"base_checkpoint was trained on {CLASSES[3]}"),
-        ("fold0", dict(novel_classes=CLASSES[0], novel_images="background"), "other classes than this run's"),
+        (
+            "fold0",
+            dict(novel_classes=CLASSES[0], novel_images="background"),
+            "other classes than this run's",
+        ),
         (None, {}, "BAM needs base_checkpoint"),
     ],
 )
@@ -151,8 +155,8 @@ def test_each_epoch_has_new_episodes_whatever_the_workers(runner):
     assert torch.equal(second, *epochs(0, (1,)))
 
 
-def test_the_folds_command(tmp_path, scenes, imagenet):
-    load_config(OWN, quick(OWN, scenes, imagenet)).dump(tmp_path / "mine.py")
+def test_the_folds_command(tmp_path, scenes, resnet_file):
+    load_config(OWN, quick(OWN, scenes, resnet_file)).dump(tmp_path / "mine.py")
     command = f"folds {tmp_path}/mine.py --fold 1 --fold 3 --seed 0 --seed 1 --work-dir {tmp_path}"
     assert CliRunner().invoke(app, command).exit_code == 0
     table = (tmp_path / "folds.md").read_text()

@@ -111,7 +111,7 @@ def test_pspnet_under_mmengines_own_runner(tmp_path, scenes):
     trained.train()
     saved = read_weights(tmp_path)
     factors = under_prefix(saved, "backbone.layer3.0.conv1.weight_factors.")
-    start = (factors["U"] * factors["initial"]) @ factors["V"]
+    start = (factors["U"] * factors["initial"]) @ factors["V"].flatten(2)
     assert_close(start[0], plain["backbone.layer3.0.conv1.weight"].flatten(1))
     assert not torch.equal(factors["S"], factors["initial"])
     assert all(torch.equal(saved[k], plain[k]) for k in plain.keys() & saved if "backbone" in k)

@@ -9,7 +9,7 @@ train_dataloader = dict(
     pin_memory=True,
     drop_last=True,
     collate_fn=dict(type="default_collate"),
-    sampler=dict(type="DefaultSampler", shuffle=True),
+    sampler=dict(type="SeededSampler"),
     dataset=dict(
         type="ImageNet",
         data_root=data_root,

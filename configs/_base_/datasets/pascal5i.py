@@ -12,7 +12,7 @@ train_dataloader = dict(
     num_workers=4,
     persistent_workers=True,
     collate_fn=dict(type="default_collate"),
-    sampler=dict(type="EpisodeSampler"),
+    sampler=dict(type="SeededSampler"),
     dataset=dict(
         type="EpisodeDataset",
         images=images,

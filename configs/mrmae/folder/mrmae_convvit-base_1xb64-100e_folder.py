@@ -17,7 +17,7 @@ train_dataloader = dict(
     persistent_workers=True,
     pin_memory=True,
     collate_fn=dict(type="default_collate"),
-    sampler=dict(type="DefaultSampler", shuffle=True),
+    sampler=dict(type="SeededSampler"),
     dataset=dict(
         type="ImageFolder",
         data_root=data_root,

@@ -1,0 +1,25 @@
+# Your own COCO-format data. Edit the paths and the class names.
+_base_ = "mask-rcnn_convvit-base_16xb2-25e_coco.py"
+
+checkpoint = "work_dirs/mrmae_convvit-base_1xb64-100e_folder"
+data_root = "data/my_objects/"
+classes = ["cat", "dog"]
+train_files = dict(ann_file="train.json", data_prefix=dict(img="images/"))
+val_files = dict(ann_file="val.json", data_prefix=dict(img="images/"))
+
+linked = dict(classes=classes)
+train_dataloader = dict(dataset=dict(train_files, classes=classes))
+val_dataloader = test_dataloader = dict(dataset=dict(val_files, classes=classes))
+
+# Group norm, since two pictures are too few for BN.
+norm_cfg = dict(type="GN", num_groups=32)
+head = dict(num_classes="auto", norm_cfg=norm_cfg)
+model = dict(
+    neck=[_base_.model.neck[0], dict(_base_.model.neck[1], norm_cfg=norm_cfg)],
+    roi_head=dict(bbox_head=head, mask_head=head),
+)
+param_scheduler = [
+    dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=50),
+    dict(type="CosineAnnealingLR", convert_to_iter_based=True),
+]
+train_cfg = dict(max_epochs=50, val_interval=5)

@@ -1,0 +1,1 @@
+"""The work behind the ``mmext`` command. These modules import plugins when they are used."""

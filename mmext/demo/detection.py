@@ -1,0 +1,52 @@
+"""Mask R-CNN on generated shapes, from the backbone that the MR-MAE part pre-trains."""
+
+from contextlib import redirect_stdout
+from io import StringIO
+from pathlib import Path
+
+import numpy as np
+from mmdet.apis import DetInferencer
+from PIL import Image
+
+from mmext.checkpoints import find_checkpoint, latest_checkpoint
+from mmext.demo import mrmae
+from mmext.demo.report import Result
+from mmext.demo.scenes import COLOURS, write_objects
+from mmext.demo.training import build_runner, train
+
+CONFIG = "mrmae/detection/mask-rcnn_convvit-tiny_1xb2-50e_own.py"
+
+
+def run(folder: Path, pictures: int = 64, epochs: int = 8) -> list[Result]:
+    pretraining = folder.parent / "mrmae"
+    if latest_checkpoint(pretraining / "pretrain") is None:
+        mrmae.run(pretraining)
+    write_objects(folder / "data", pictures, 16, height=80)
+    runner = build_runner(
+        CONFIG,
+        folder / "train",
+        {
+            "checkpoint": str(pretraining / "pretrain"),
+            "data_root": str(folder / "data"),
+            "classes": COLOURS,
+            "scale": (160, 160),
+            "model.train_cfg.rcnn.sampler.num": 32,
+            "train_cfg.max_epochs": epochs,
+            "default_hooks.checkpoint.interval": epochs,
+            **dict.fromkeys(("val_dataloader", "val_evaluator", "val_cfg")),
+        },
+    )
+    runner.model.init_weights()
+    with redirect_stdout(StringIO()):  # pycocotools prints its tables
+        before = runner.test()
+    train(runner, "Fine-tuning Mask R-CNN")
+    with redirect_stdout(StringIO()):
+        after = runner.test()
+        detector = DetInferencer(weights=str(find_checkpoint(runner.work_dir)), show_progress=False)
+    unseen = [str(path) for path in sorted((folder / "data/images").glob("val*"))[:4]]
+    drawn = detector(unseen, return_vis=True, pred_score_thr=0.5)["visualization"]
+    Image.fromarray(np.hstack(drawn)).save(folder / "detections.png")
+    return [
+        Result(f"{name} AP50, %", *(100 * s.get(f"coco/{key}_mAP_50", 0) for s in (before, after)))
+        for name, key in (("box", "bbox"), ("mask", "segm"))
+    ]

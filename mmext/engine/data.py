@@ -1,0 +1,72 @@
+"""Loading that gives the same samples for any workers, processes and resume."""
+
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from mmengine.dataset import DefaultSampler
+from mmengine.registry import DATA_SAMPLERS, DATASETS, TRANSFORMS
+from torch.utils.data import Dataset
+
+from mmext.engine.settings import sections
+from mmext.images import read_image
+from mmext.seeding import seeded
+
+
+@DATA_SAMPLERS.register_module()
+class SeededSampler(DefaultSampler):
+    """Yields (index, seed) pairs. A seed follows from the run's, the epoch and the index."""
+
+    def __iter__(self) -> Iterator[tuple[int, int]]:
+        seeds = np.random.default_rng([self.seed, self.epoch]).integers(
+            2**32, size=len(self.dataset)
+        )
+        return ((index, int(seeds[index])) for index in super().__iter__())
+
+
+class SeededDataset(Dataset):
+    """Lets any data set take ``SeededSampler``'s pairs. The seed decides the augmentation."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, item: int | tuple[int, int]) -> Any:
+        if not isinstance(item, tuple):
+            return self.dataset[item]
+        with seeded(item[1]):
+            return self.dataset[item[0]]
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "dataset":  # while it is being unpickled
+            raise AttributeError(name)
+        return getattr(self.dataset, name)
+
+
+@TRANSFORMS.register_module()
+class LoadPicture:
+    """``LoadImageFromFile`` through ``read_image``, which names a damaged or oversized file."""
+
+    def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
+        image = read_image(results["img_path"])
+        results.update(img=image, img_shape=image.shape[:2], ori_shape=image.shape[:2])
+        return results
+
+
+def build_dataset(loader: dict[str, Any]) -> Any:
+    """Build a dataloader config's data set, for its sampler.
+
+    Configs keep the name ``LoadImageFromFile``, which the toolboxes' inferencers look for.
+    """
+    cfg = copy.deepcopy(loader["dataset"])
+    for section in sections(cfg):
+        if section == dict(type="LoadImageFromFile"):
+            section["type"] = "LoadPicture"
+    dataset = DATASETS.build(cfg)
+    if hasattr(dataset, "full_init"):
+        dataset.full_init()
+    gets_seeds = loader["sampler"].get("type") == "SeededSampler"
+    return SeededDataset(dataset) if gets_seeds and not hasattr(dataset, "takes_seeds") else dataset

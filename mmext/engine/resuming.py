@@ -1,0 +1,111 @@
+"""Hooks that let a run be killed at any moment, and go on as if it had not been."""
+
+import random
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.dist import all_reduce, broadcast, master_only
+from mmengine.hooks import CheckpointHook, Hook
+from mmengine.registry import HOOKS
+from mmengine.runner import Runner
+from torch.nn.modules.batchnorm import _NormBase
+
+from mmext.checkpoints import numbered_checkpoints, step_of
+from mmext.engine.loading import bare_model
+
+_PENDING = "pending_gradients"
+
+
+@HOOKS.register_module()
+class SafeCheckpointHook(CheckpointHook):
+    """Deletes an old checkpoint only once the new one is whole, and never another run's.
+
+    Before its first save, it moves whatever this run did not resume from into ``earlier_*``.
+    """
+
+    def __init__(self, max_keep_ckpts: int = -1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.keep = max_keep_ckpts
+        self._start: int | None = None
+
+    def before_train(self, runner: Runner) -> None:
+        super().before_train(runner)
+        self._start = runner.epoch if self.by_epoch else runner.iter
+
+    def _save_checkpoint_with_step(self, runner: Runner, step: int, meta: dict[str, Any]) -> None:
+        self._set_aside(runner)
+        super()._save_checkpoint_with_step(runner, step, meta)
+        self._prune()
+
+    def _save_best_checkpoint(self, runner: Runner, metrics: dict[str, float]) -> None:
+        if self.save_best:
+            self._set_aside(runner)
+        super()._save_best_checkpoint(runner, metrics)
+
+    @master_only
+    def _set_aside(self, runner: Runner) -> None:
+        start, self._start = self._start, None
+        if start is None:
+            return
+        foreign = [path for path in numbered_checkpoints(self.out_dir) if step_of(path) > start]
+        if start == 0:
+            foreign = [*Path(self.out_dir).glob("best_*.pth"), *foreign]
+        if foreign:
+            folder = Path(tempfile.mkdtemp(prefix=f"earlier_{runner.timestamp}_", dir=self.out_dir))
+            folder.chmod(Path(self.out_dir).stat().st_mode)
+            for path in foreign:
+                path.rename(folder / path.name)
+            runner.logger.warning(f"The checkpoints of an earlier run are now in {folder}")
+
+    @master_only
+    def _prune(self) -> None:
+        for path in numbered_checkpoints(self.out_dir)[: -self.keep] if self.keep > 0 else ():
+            path.unlink()
+
+
+@HOOKS.register_module()
+class ExactResumeHook(Hook):
+    """Leaves no training state outside the checkpoint.
+
+    Each step's random draws follow from the seed, the rank and the step. At the end of an epoch
+    all ranks take the first one's BN statistics, and gradients that are still accumulating are
+    averaged and saved.
+    """
+
+    priority = "VERY_HIGH"
+
+    def __init__(self) -> None:
+        self._loaded: dict[str, torch.Tensor] = {}
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        self._loaded = checkpoint.get(_PENDING, {})
+
+    def before_train(self, runner: Runner) -> None:
+        for name, gradient in self._loaded.items() if runner.iter else ():
+            parameter = bare_model(runner).get_parameter(name)
+            parameter.grad = gradient.to(parameter.device)
+        self._loaded = {}
+
+    def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
+        seed = int(np.random.default_rng([runner.seed, runner.rank, runner.iter]).integers(2**32))
+        random.seed(seed)
+        np.random.seed(seed)
+        torch.manual_seed(seed)
+
+    def after_train_epoch(self, runner: Runner) -> None:
+        for module in bare_model(runner).modules():
+            for buffer in module.buffers(recurse=False) if isinstance(module, _NormBase) else ():
+                broadcast(buffer)
+        for gradient in _pending(runner).values():
+            all_reduce(gradient, "mean")
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        if "optimizer" in checkpoint and (pending := _pending(runner)):
+            checkpoint[_PENDING] = {name: gradient.cpu() for name, gradient in pending.items()}
+
+
+def _pending(runner: Runner) -> dict[str, torch.Tensor]:
+    return {n: p.grad for n, p in bare_model(runner).named_parameters() if p.grad is not None}

@@ -1,0 +1,93 @@
+"""Whether the installed toolboxes can run a plugin, and the command that mends them if not."""
+
+import re
+from importlib import import_module
+from importlib.metadata import PackageNotFoundError, version
+from importlib.util import find_spec
+
+NEEDS = {
+    "MR-MAE": ("mmpretrain",),
+    "MR-MAE detection": ("mmpretrain", "mmdet"),
+    "MR-MAE segmentation": ("mmpretrain", "mmseg"),
+    "SVF": ("mmseg",),
+    "SpCL": ("mmdet", "mmpretrain"),  # mmdet's re-ID models build on mmpretrain's
+}
+_PACKAGES = {  # OneDL's name, and upstream's last release
+    "mmengine": ("onedl-mmengine", "mmengine"),
+    "mmcv": ("onedl-mmcv", "mmcv==2.1.0"),
+    "mmpretrain": ("onedl-mmpretrain", "mmpretrain==1.2.0"),
+    "mmseg": ("onedl-mmsegmentation", "mmsegmentation==1.2.2"),
+    "mmdet": ("onedl-mmdetection", "mmdet==3.3.0"),
+}
+
+
+class StackError(RuntimeError):
+    """Not an ImportError, which mmengine's ``custom_imports`` would bury under its own advice."""
+
+
+def installed(module: str) -> dict[str, str]:
+    """Return the versions of the distributions that provide ``module``, by name."""
+    found = {}
+    for name in _PACKAGES.get(module, (module,)):
+        try:
+            found[name.partition("=")[0]] = version(name.partition("=")[0])
+        except PackageNotFoundError:
+            continue
+    return found
+
+
+def register(feature: str, package: str) -> None:
+    """Import a plugin's adapters, once it is clear that their toolboxes work."""
+    require(feature)
+    import_module("mmext.engine")
+    for part in ("datasets", "engine", "evaluation", "models"):
+        import_module(f"{package}.{part}")
+
+
+def require(feature: str) -> None:
+    """Import what ``feature`` needs.
+
+    Raises:
+        StackError: With the cause and the remedy.
+    """
+    for module in ("mmengine", "mmcv", *NEEDS[feature]):
+        require_module(module, feature)
+
+
+def require_module(module: str, feature: str) -> None:
+    if len(both := list(installed(module))) > 1:
+        raise StackError(
+            f"{' and '.join(both)} are both installed and overwrite each other. Run: "
+            f"pip uninstall {' '.join(both)} && {_install(module)}"
+        )
+    if find_spec(module) is None:
+        raise StackError(
+            f"{feature} needs {module}, which is not installed. Run: {_install(module)}"
+        )
+    try:
+        import_module(module if module in ("mmengine", "mmcv") else f"{module}.models")
+    except (ImportError, AssertionError) as error:
+        raise StackError(f"{feature} needs {module}, {_explain(module, error)}") from error
+
+
+def _explain(module: str, error: Exception) -> str:
+    text = str(error)
+    if "incompatible" in text:
+        return (
+            f"which refuses the installed {text.split()[0]}. Upstream's toolboxes work with "
+            "torch 2.1, mmcv 2.1.0 and mmengine 0.10. For a newer mmcv, run: "
+            f"pip uninstall {' '.join(installed(module))} && pip install {_PACKAGES[module][0]}"
+        )
+    if re.search(r"mmcv[./]_ext|undefined symbol", text):
+        return f"which needs mmcv's ops, compiled for this torch. Run: {_install('mmcv')}"
+    if "libGL" in text:
+        headless = "pip install --force-reinstall --no-deps opencv-python-headless"
+        return f"whose OpenCV needs libGL. Run: {headless}"
+    return f"which does not import: {text.splitlines()[0] if text else type(error).__name__}"
+
+
+def _install(module: str) -> str:
+    name = _PACKAGES[module][list(installed("mmengine")) == ["mmengine"]]
+    # Built in isolation, or taken from pip's cache of such a build, mmcv has no ops.
+    flags = "--force-reinstall --no-deps --no-build-isolation --no-cache-dir " * (module == "mmcv")
+    return f"pip install {flags}{name}"
