@@ -41,7 +41,7 @@ def overfit(
     settings = f"""
 checkpoint, data_root = {checkpoint!r}, {str(coco)!r}
 classes = {[category["name"] for category in content["categories"]]!r}
-train_dataloader = dict(dataset=dict({files!r}, filter_cfg=None))
+train_dataloader = dict(dataset={files!r})
 test_dataloader = dict(dataset={files!r})
 val_dataloader = val_evaluator = val_cfg = None
 train_cfg = dict(max_epochs={epochs})

@@ -14,6 +14,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from mmext.compat import restricted_load
+from mmext.config_text import parse_config
 from mmext.unpickling import allowed_globals
 
 StrPath = str | os.PathLike[str]
@@ -64,7 +65,7 @@ def read_checkpoint(path: StrPath) -> Any:
             return {"state_dict": load_file(path), "meta": _export_meta(path)}
         return restricted_load(path, allowed_globals())
     except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, OSError) as error:
-        refused = re.search(r"Unsupported global: GLOBAL (\S+)", str(error))
+        refused = re.search(r"GLOBAL (\S+)", str(error))
         raise ValueError(
             f"Cannot read {path}: it holds {refused[1]}, which is unsafe to load. If you trust "
             "the file, save its state dict alone; training and testing also take "
@@ -72,6 +73,12 @@ def read_checkpoint(path: StrPath) -> Any:
             if refused
             else f"Cannot read {path}: it is damaged, or is no checkpoint."
         ) from error
+
+
+def is_finished(checkpoint: Mapping[str, Any]) -> bool:
+    """Whether a training checkpoint is from the last epoch that its run was set to."""
+    meta = checkpoint["meta"]
+    return meta["epoch"] >= parse_config(meta["cfg"])["train_cfg"].get("max_epochs", 0)
 
 
 def write_export(path: Path, state: Mapping[str, Tensor], meta: Mapping[str, Any]) -> None:

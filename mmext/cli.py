@@ -61,7 +61,7 @@ def radii(
 @app.command()
 def folds(
     config: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="An SVF config.")],
-    fold: Annotated[list[int] | None, typer.Option(help="Repeat it. Default: 0 to 3.")] = None,
+    fold: Annotated[list[int] | None, typer.Option(help="Repeat it. Default: all.")] = None,
     seed: Annotated[
         list[int] | None, typer.Option(help="Of the test episodes; repeat it. Default: BAM's five.")
     ] = None,
@@ -76,9 +76,7 @@ def folds(
     from mmext_svf.apis import folds_table, run_folds
 
     work_dir = work_dir or Path("work_dirs", config.stem)
-    scores = run_folds(
-        cfg, work_dir, fold or range(4), seed or (510, 365, 382, 322, 988), checkpoint
-    )
+    scores = run_folds(cfg, work_dir, fold, seed or (510, 365, 382, 322, 988), checkpoint)
     (work_dir / "folds.md").write_text(table := folds_table(scores), "utf-8")
     print(table)
 

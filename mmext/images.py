@@ -70,7 +70,9 @@ def open_image(path: str | os.PathLike[str]) -> Iterator[Image.Image]:
                 size = f"{image.width}x{image.height}"
                 raise ValueError(f"{path} is {size}; the limit is {MAX_PIXELS:,} pixels.")
             yield image
-    except (OSError, SyntaxError, Image.DecompressionBombError) as error:
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
+        if isinstance(error, ValueError) and str(path) in str(error):
+            raise
         raise ValueError(f"Cannot read {path}: {error}") from None
 
 

@@ -47,5 +47,5 @@ def _distinct(function: Any) -> Any:
 def _plain_dtype(*args: Any) -> np.dtype:
     dtype = np.dtype(*args)
     if dtype.kind not in "biufU":
-        raise pickle.UnpicklingError(f"Unsupported global: GLOBAL an array of {dtype}")
+        raise pickle.UnpicklingError(f"Unsupported global: GLOBAL numpy.{dtype.name}")
     return dtype

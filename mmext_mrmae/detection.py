@@ -6,3 +6,4 @@ from mmext.stack import register
 
 register("MR-MAE detection", "mmext_mrmae")
 import_module("mmext_mrmae.datasets.coco")
+import_module("mmext_mrmae.models.detection")

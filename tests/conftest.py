@@ -16,6 +16,14 @@ def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=2, help="How often each method's run is killed.")
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _unformatted_configs():
+    """Laying out a config's text is most of the time that a small run takes."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mmengine.config.config.FormatCode", lambda text, **_: (text, False))
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
@@ -77,7 +85,11 @@ def methods(tmp_path_factory, shapes, clip_args, scenes, resnet_file, people):
     """A small config file for each method, with 3 or fewer steps in an epoch."""
     mrmae = {
         "data_root": str(shapes),
-        "model": dict(backbone=dict(arch=dict(ARCH, _delete_=True)), decoder=DECODER, teachers=dict(clip=clip_args)),
+        "model": dict(
+            backbone=dict(arch=dict(ARCH, _delete_=True)),
+            decoder=DECODER,
+            teachers=dict(clip=clip_args),
+        ),
         "train_dataloader": dict(batch_size=8, dataset=dict(indices=24)),
     }
     svf_steps = {"train_dataloader.drop_last": True, "train_dataloader.batch_size": 4}

@@ -6,11 +6,12 @@ from typing import Any
 
 import numpy as np
 from mmengine.dataset import DefaultSampler
-from mmengine.registry import DATA_SAMPLERS, DATASETS, TRANSFORMS
+from mmengine.registry import DATA_SAMPLERS, DATASETS, TRANSFORMS, DefaultScope
 from torch.utils.data import Dataset
 
 from mmext.engine.settings import sections
 from mmext.images import read_image
+from mmext.masks import IGNORE, read_label_map
 from mmext.seeding import seeded
 
 
@@ -52,20 +53,53 @@ class LoadPicture:
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
         image = read_image(results["img_path"])
+        height, width = image.shape[:2]
+        if (results.get("height", height), results.get("width", width)) != (height, width):
+            raise ValueError(
+                f"{results['img_path']} is {width}x{height} when upright, but its annotations "
+                f"are for {results['width']}x{results['height']}."
+            )
         results.update(img=image, img_shape=image.shape[:2], ori_shape=image.shape[:2])
         return results
+
+
+@TRANSFORMS.register_module()
+class LoadLabelMap:
+    """mmseg's ``LoadAnnotations`` through ``read_label_map``, which checks and turns a mask.
+
+    Attributes:
+        highest: The highest value that a mask may hold, ``IGNORE`` aside.
+    """
+
+    highest = IGNORE - 1
+
+    def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
+        labels = np.arange(256, dtype=np.uint8)
+        if results["reduce_zero_label"]:
+            labels[:IGNORE] -= 1
+        renamed = np.array(
+            [(results.get("label_map") or {}).get(i, i) for i in labels.tolist()], np.uint8
+        )
+        mask = read_label_map(results["seg_map_path"], results["img_path"], self.highest)
+        return dict(results, gt_seg_map=renamed[mask], seg_fields=["gt_seg_map"])
 
 
 def build_dataset(loader: dict[str, Any]) -> Any:
     """Build a dataloader config's data set, for its sampler.
 
-    Configs keep the name ``LoadImageFromFile``, which the toolboxes' inferencers look for.
+    Configs keep the names of the toolboxes' loading transforms, which their inferencers look for.
     """
     cfg = copy.deepcopy(loader["dataset"])
+    ours = {"LoadImageFromFile": "LoadPicture"}
+    if getattr(DefaultScope.get_current_instance(), "scope_name", None) == "mmseg":
+        ours["LoadAnnotations"] = "LoadLabelMap"
     for section in sections(cfg):
-        if section == dict(type="LoadImageFromFile"):
-            section["type"] = "LoadPicture"
+        if list(section) == ["type"]:
+            section["type"] = ours.get(section["type"], section["type"])
     dataset = DATASETS.build(cfg)
+    for step in getattr(getattr(dataset, "pipeline", None), "transforms", ()):
+        if isinstance(step, LoadLabelMap) and dataset.label_map is None:
+            step.highest = len(dataset.metainfo["classes"]) - (not dataset.reduce_zero_label)
     if hasattr(dataset, "full_init"):
         dataset.full_init()
     gets_seeds = loader["sampler"].get("type") == "SeededSampler"

@@ -48,5 +48,6 @@ def _check_weights(runner: Runner) -> None:
 def _stop(runner: Runner, cause: str) -> None:
     raise FloatingPointError(
         f"{cause}, at iteration {runner.iter + 1}. The checkpoints in {runner.work_dir} are "
-        "untouched. Lower the learning rate, or use bf16 or fp32 instead of fp16."
+        "untouched. Use bf16 or fp32 instead of fp16, or start from one of them "
+        "with load_from and a lower learning rate."
     )

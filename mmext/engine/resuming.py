@@ -10,7 +10,7 @@ import torch
 from mmengine.dist import all_reduce, broadcast, master_only
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.registry import HOOKS
-from mmengine.runner import Runner
+from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch.nn.modules.batchnorm import _NormBase
 
 from mmext.checkpoints import numbered_checkpoints, step_of
@@ -23,35 +23,38 @@ _PENDING = "pending_gradients"
 class SafeCheckpointHook(CheckpointHook):
     """Deletes an old checkpoint only once the new one is whole, and never another run's.
 
-    Before its first save, it moves whatever this run did not resume from into ``earlier_*``.
+    When training starts, it moves the checkpoints that do not lead up to the resumed one, if any,
+    into a folder ``earlier_*``.
     """
 
     def __init__(self, max_keep_ckpts: int = -1, **kwargs: Any) -> None:
+        if kwargs.get("filename_tmpl"):
+            raise ValueError("filename_tmpl cannot be set: --resume finds checkpoints by name.")
         super().__init__(**kwargs)
         self.keep = max_keep_ckpts
-        self._start: int | None = None
 
     def before_train(self, runner: Runner) -> None:
         super().before_train(runner)
-        self._start = runner.epoch if self.by_epoch else runner.iter
+        if not self.by_epoch and isinstance(runner.train_loop, EpochBasedTrainLoop):
+            runner.logger.warning("Checkpoints from within an epoch cannot be resumed.")
+        self._set_aside(runner)
 
     def _save_checkpoint_with_step(self, runner: Runner, step: int, meta: dict[str, Any]) -> None:
-        self._set_aside(runner)
         super()._save_checkpoint_with_step(runner, step, meta)
         self._prune()
 
-    def _save_best_checkpoint(self, runner: Runner, metrics: dict[str, float]) -> None:
-        if self.save_best:
-            self._set_aside(runner)
-        super()._save_best_checkpoint(runner, metrics)
-
     @master_only
     def _set_aside(self, runner: Runner) -> None:
-        start, self._start = self._start, None
-        if start is None:
-            return
-        foreign = [path for path in numbered_checkpoints(self.out_dir) if step_of(path) > start]
-        if start == 0:
+        foreign = numbered_checkpoints(self.out_dir)
+        source = getattr(runner, "resumed_from", None) or (runner.iter and self.out_dir)
+        if source and Path(self.out_dir).resolve() in (
+            Path(source).resolve(),
+            Path(source).parent.resolve(),
+        ):
+            foreign = [
+                p for p in foreign if step_of(p) > (runner.epoch if self.by_epoch else runner.iter)
+            ]
+        else:
             foreign = [*Path(self.out_dir).glob("best_*.pth"), *foreign]
         if foreign:
             folder = Path(tempfile.mkdtemp(prefix=f"earlier_{runner.timestamp}_", dir=self.out_dir))
@@ -86,7 +89,7 @@ class ExactResumeHook(Hook):
     def before_train(self, runner: Runner) -> None:
         for name, gradient in self._loaded.items() if runner.iter else ():
             parameter = bare_model(runner).get_parameter(name)
-            parameter.grad = gradient.to(parameter.device)
+            parameter.grad = gradient.to(parameter.device) * _loss_scale(runner)
         self._loaded = {}
 
     def before_train_iter(self, runner: Runner, batch_idx: int, data_batch: Any = None) -> None:
@@ -104,7 +107,12 @@ class ExactResumeHook(Hook):
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         if "optimizer" in checkpoint and (pending := _pending(runner)):
-            checkpoint[_PENDING] = {name: gradient.cpu() for name, gradient in pending.items()}
+            checkpoint[_PENDING] = {n: g.cpu() / _loss_scale(runner) for n, g in pending.items()}
+
+
+def _loss_scale(runner: Runner) -> float:
+    scaler = getattr(runner.optim_wrapper, "loss_scaler", None)
+    return 1.0 if scaler is None else scaler.get_scale()
 
 
 def _pending(runner: Runner) -> dict[str, torch.Tensor]:

@@ -1,6 +1,7 @@
 """mmengine's Runner, with a settled config, strict loading, whole saves and CPU processes."""
 
 import copy
+from contextlib import AbstractContextManager
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -10,8 +11,8 @@ from mmengine.device import get_device
 from mmengine.dist import is_distributed, master_only
 from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
 from mmengine.optim import OptimWrapper
-from mmengine.registry import RUNNERS
-from mmengine.runner import Runner
+from mmengine.registry import RUNNERS, DefaultScope
+from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch import distributed, nn
 from torch.utils.data import DataLoader
 
@@ -22,13 +23,15 @@ from mmext.engine.data import build_dataset
 from mmext.engine.loading import bare_model, load_strictly
 from mmext.engine.settings import resolve
 
+_START_ANEW = "load_from starts a new run from its weights."
+
 
 @RUNNERS.register_module()
 class MMExtRunner(Runner):
     """Chosen by ``runner_type``, which the toolboxes' scripts honour. The loops are mmengine's."""
 
     _training = False
-    _resume_from: str | None = None
+    resumed_from: str | None = None
 
     @classmethod
     def from_cfg(cls, cfg: Config | dict[str, Any]) -> "MMExtRunner":
@@ -36,7 +39,7 @@ class MMExtRunner(Runner):
         resolve(cfg)
         resume_from = _take_resume_file(cfg)
         runner = super().from_cfg(cfg)
-        runner._resume_from = resume_from
+        runner.resumed_from = resume_from
         return runner
 
     def setup_env(self, env_cfg: dict[str, Any]) -> None:
@@ -76,13 +79,22 @@ class MMExtRunner(Runner):
     def train(self) -> nn.Module:
         self._training = True
         try:
-            return super().train()
+            with self._own_scope():
+                return super().train()
         finally:
             self._training = False
 
+    def test(self) -> dict[str, Any]:
+        with self._own_scope():
+            return super().test()
+
+    def _own_scope(self) -> AbstractContextManager[None]:
+        """Loaders and metrics are built late, when another toolbox's scope may be the default."""
+        return DefaultScope.overwrite_default_scope(self.cfg.get("default_scope"))
+
     def _init_model_weights(self) -> None:
         """Skip what a checkpoint is about to replace: the files that it came from may be gone."""
-        if self._resume_from:
+        if self.resumed_from:
             return
         backbone = getattr(bare_model(self), "backbone", None)
         if backbone is not None and self.cfg.get("load_from"):
@@ -96,32 +108,40 @@ class MMExtRunner(Runner):
     def load_or_resume(self) -> None:
         if self._has_loaded:
             return
-        if self._resume_from and self._training:
-            self.resume(self._resume_from)
-        elif source := self.cfg.get("load_from") or self._resume_from:
+        if self.resumed_from and self._training:
+            self.resume(self.resumed_from)
+        elif source := self.cfg.get("load_from") or self.resumed_from:
             load_strictly(self, source, new_heads=self._training)
 
     def load_checkpoint(self, filename: str, map_location: Any = "cpu") -> dict[str, Any]:
-        return load_strictly(self, filename)
+        checkpoint = load_strictly(self, filename)
+        if self._training and not {"optimizer", "message_hub"} <= checkpoint.keys():
+            raise ValueError(f"Cannot resume: {filename} holds no training state. {_START_ANEW}")
+        return checkpoint
 
     def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
-        """Refuse a changed schedule, which mmengine would silently replace with the saved one."""
+        """Refuse changed settings, which mmengine would silently replace with the saved ones."""
+        wanted = self._schedule()
+        super().resume(filename, *args, **kwargs)
+        for what, saved in self._schedule().items():
+            if saved != wanted[what]:
+                raise ValueError(
+                    f"Cannot resume: the {what} of {filename} is {saved}, but this run's is "
+                    f"{wanted[what]}. Keep max_epochs, the rate, the total batch size and the "
+                    f"data as they were. {_START_ANEW}"
+                )
+        # At the end of an epoch the checkpoint counts it as done, while the log is still in it.
+        in_epochs = isinstance(self.train_loop, EpochBasedTrainLoop)
+        if in_epochs and self.message_hub.get_info("epoch") == self.epoch:
+            raise ValueError(f"Cannot resume: {filename} is from within an epoch. {_START_ANEW}")
+
+    def _schedule(self) -> dict[str, Any]:
         schedulers = self.param_schedulers if isinstance(self.param_schedulers, list) else []
-        wanted = [(scheduler.begin, scheduler.end) for scheduler in schedulers]
-        try:
-            super().resume(filename, *args, **kwargs)
-        except KeyError as error:
-            raise ValueError(
-                f"Cannot resume from {filename}: it holds no training state ({error}). Start a "
-                "new run from its weights with load_from."
-            ) from error
-        saved = [(scheduler.begin, scheduler.end) for scheduler in schedulers]
-        if saved != wanted:
-            raise ValueError(
-                f"Cannot resume: the learning-rate schedule of {filename} spans the steps {saved}, "
-                f"but this run's spans {wanted}. Keep max_epochs, the total batch size and the "
-                "data as they were, or start a new run from these weights with load_from."
-            )
+        groups = getattr(self.optim_wrapper, "param_groups", ()) if self._training else ()
+        return {
+            "learning-rate schedule": [(s.begin, s.end) for s in schedulers if self._training],
+            "learning rate": sorted({f"{g.get('initial_lr', g['lr']):.6g}" for g in groups}),
+        }
 
     @master_only
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
@@ -161,5 +181,7 @@ def _take_resume_file(cfg: Config) -> str | None:
         wanted = cfg.get("load_from") if cfg.get("load_from") not in (None, start) else "auto"
         cfg.load_from = start
     cfg.resume = False
-    found = latest_checkpoint(cfg.work_dir) if wanted == "auto" else wanted
+    out_dir = (cfg.get("default_hooks", {}).get("checkpoint") or {}).get("out_dir")
+    folder = Path(out_dir, Path(cfg.work_dir).absolute().name) if out_dir else cfg.work_dir
+    found = latest_checkpoint(folder) if wanted == "auto" else wanted
     return str(found) if found else None

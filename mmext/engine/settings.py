@@ -23,12 +23,15 @@ def _spread_linked(cfg: Config) -> None:
 
     mmengine substitutes variables while it reads a file, so overriding one later does nothing.
     ``linked`` records the value that was substituted. Entries that have the variable's name and
-    still hold that value take the new one; entries set to something else keep theirs.
+    still hold that value take the new one; entries set to something else keep theirs. A
+    ``num_classes`` that counted ``classes`` follows them.
     """
     for name, old in list(cfg.get("linked", {}).items()):
         for section in sections([cfg[key] for key in cfg]):
             if name in section and section[name] == old:
                 section[name] = cfg[name]
+            if name == "classes" and old and section.get("num_classes") == len(old):
+                section["num_classes"] = len(cfg.classes)
 
 
 def _place_fold(cfg: Config) -> None:

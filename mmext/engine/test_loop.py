@@ -18,7 +18,9 @@ class StrictTestLoop(TestLoop):
         self._checkpoint = None
         if not isinstance(runner, MMExtRunner):
             resolve(runner.cfg)
-            dataloader = runner.cfg.get("test_dataloader", dataloader)
+            dataloader = MMExtRunner.build_dataloader(
+                runner.cfg.get("test_dataloader", dataloader), runner.seed
+            )
             if not runner._has_loaded:
                 self._checkpoint, runner._has_loaded = runner.cfg.get("load_from"), True
         super().__init__(runner, dataloader, evaluator, **kwargs)

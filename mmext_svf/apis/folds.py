@@ -7,9 +7,12 @@ from pathlib import Path
 
 import numpy as np
 from mmengine import Config
+from mmseg.registry import DATASETS
 
-from mmext.checkpoints import latest_checkpoint, read_checkpoint
+from mmext.checkpoints import find_checkpoint, is_finished, latest_checkpoint, read_checkpoint
+from mmext.config_text import parse_config
 from mmext.engine import MMExtRunner
+from mmext.engine.settings import resolve
 
 Scores = Mapping[int, Sequence[Mapping[str, float]]]
 
@@ -17,7 +20,7 @@ Scores = Mapping[int, Sequence[Mapping[str, float]]]
 def run_folds(
     cfg: Config,
     work_dir: Path,
-    folds: Sequence[int],
+    folds: Sequence[int] | None,
     seeds: Sequence[int],
     checkpoint: str | None = None,
 ) -> Scores:
@@ -26,38 +29,67 @@ def run_folds(
     A fold trains in ``work_dir/foldN``, resumes there, or is only tested if it has finished.
 
     Args:
+        folds: Default: all that the data set has.
         checkpoint: Test this file instead of training. ``{fold}`` in it stands for the fold.
     """
-    if cfg.get("novel_classes") and len(folds) > 1:
-        raise ValueError("novel_classes is set, so all folds would be the same: ask for one.")
-    if cfg.test_evaluator.get("type") != "FewShotMetric":
+    if (cfg.get("test_evaluator") or {}).get("type") != "FewShotMetric":
         raise ValueError(f"{cfg.filename} is no few-shot config.")
 
-    def runner(fold: int, purpose: str, **overrides: object) -> MMExtRunner:
+    def for_fold(fold: int, **overrides: object) -> Config:
         own = copy.deepcopy(cfg)
-        name = f"{purpose}_{uuid.uuid4().hex}"  # runners of one name would share their state
-        own.merge_from_dict(
-            dict(
-                fold=fold, work_dir=str(work_dir / f"fold{fold}"), experiment_name=name, **overrides
-            )
-        )
-        return MMExtRunner.from_cfg(own)
+        # Runners of one name would share their state.
+        place = dict(work_dir=str(work_dir / f"fold{fold}"), experiment_name=uuid.uuid4().hex)
+        own.merge_from_dict(dict(place, fold=fold, **overrides))
+        resolve(own)
+        return own
 
-    scores = {}
-    for fold in folds:
-        folder = str(work_dir / f"fold{fold}")
-        latest = latest_checkpoint(folder)
-        finished = latest and read_checkpoint(folder)["meta"]["epoch"] >= cfg.train_cfg.max_epochs
-        if checkpoint is None and not finished:
-            runner(fold, "train", resume_from="auto").train()
-        weights = folder if checkpoint is None else checkpoint.replace("{fold}", str(fold))
-        scores[fold] = [
-            runner(
-                fold, f"seed{seed}", load_from=weights, **{"test_dataloader.dataset.seed": seed}
-            ).test()
-            for seed in seeds
-        ]
-    return scores
+    def count_folds(fold: int) -> int:
+        return DATASETS.build(
+            {**for_fold(fold).test_dataloader.dataset.images, "split": "test"}
+        ).folds
+
+    folds = folds or range(count_folds(0))
+    shared = checkpoint or cfg.model.get("base_checkpoint")
+    if len(folds) > 1 and shared and "{fold}" not in shared:
+        raise ValueError(
+            f"{shared} cannot serve several folds: put {{fold}} in it, or ask for one."
+        )
+    weights, to_train = {}, []
+    for fold in folds:  # whatever is wrong shows before the first fold trains
+        count_folds(fold)
+        own = for_fold(fold, resume_from="auto")
+        if checkpoint:
+            weights[fold] = str(find_checkpoint(checkpoint.replace("{fold}", str(fold))))
+            continue
+        weights[fold] = own.work_dir
+        if _needs_training(own):
+            to_train.append(own)
+    for own in to_train:
+        MMExtRunner.from_cfg(own).train()
+
+    def test(fold: int, seed: int) -> Mapping[str, float]:
+        own = for_fold(fold, load_from=weights[fold], **{"test_dataloader.dataset.seed": seed})
+        return MMExtRunner.from_cfg(own).test()
+
+    return {fold: [test(fold, seed) for seed in seeds] for fold in folds}
+
+
+def _needs_training(cfg: Config) -> bool:
+    if latest_checkpoint(cfg.work_dir) is None:
+        if cfg.model.get("base_checkpoint"):
+            find_checkpoint(cfg.model.base_checkpoint)
+        return True
+    checkpoint = read_checkpoint(cfg.work_dir)
+    runs = [
+        (run["model"], run["train_dataloader"]["dataset"], run["train_cfg"]["max_epochs"])
+        for run in map(parse_config, (checkpoint["meta"]["cfg"], cfg.pretty_text))
+    ]
+    if runs[0] != runs[1]:
+        raise ValueError(
+            f"{cfg.work_dir} holds a run with another model, data or length. Choose another "
+            "--work-dir, or test that run with --checkpoint."
+        )
+    return not is_finished(checkpoint)
 
 
 def folds_table(scores: Scores) -> str:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mmext_svf.core.matching import gram, prior, prototype, resize
+from mmext_svf.core.matching import gram, prior, prototype, resize, shrink_masks
 
 
 @dataclass(frozen=True)
@@ -58,8 +58,8 @@ class PrototypeHead(nn.Module):
         """Summarise the (B * K, ...) features of supports with (B, K, H, W) masks of 0 and 1."""
         soft = masks.flatten(0, 1)[:, None]
         reduced = self._reduce(self.down_supp, features)
-        prototypes = prototype(reduced, resize(soft, reduced.shape[2:]))
-        deep = features[2] * resize(soft, features[2].shape[2:]).to(features[2].dtype)
+        prototypes = prototype(reduced, shrink_masks(soft, reduced.shape[2:]))
+        deep = features[2] * shrink_masks(soft, features[2].shape[2:]).to(features[2].dtype)
         return Supports(*(x.unflatten(0, masks.shape[:2]) for x in (prototypes, deep)))
 
     def forward(self, features: Sequence[Tensor], supports: Supports) -> Prediction:

@@ -16,6 +16,13 @@ def resize(x: Tensor, size: Sequence[int]) -> Tensor:
     return F.interpolate(x, tuple(size), mode="bilinear", align_corners=True)
 
 
+def shrink_masks(masks: Tensor, size: Sequence[int]) -> Tensor:
+    """Resize (N, 1, H, W) masks. An object that falls between the samples keeps its cells."""
+    soft = resize(masks, size)
+    missed = soft.sum((2, 3), keepdim=True) < 0.05
+    return torch.where(missed, F.adaptive_max_pool2d(masks, (size[0], size[1])), soft)
+
+
 def prototype(features: Tensor, masks: Tensor) -> Tensor:
     """Average (N, C, h, w) features under soft (N, 1, h, w) masks, to (N, C)."""
     return (features * masks).sum((2, 3)) / (masks.sum((2, 3)) + 5e-4)

@@ -13,7 +13,7 @@ from PIL import Image
 from pycocotools import mask as rle
 
 from mmext.images import find_images, warn_skipped
-from mmext_svf.core.masks import align
+from mmext.masks import align
 from mmext_svf.datasets.collection import Collection, Item, check_fold, read_lines
 
 
@@ -24,7 +24,7 @@ class Pascal5i(Collection):
     min_pixels = 2048
 
     def __init__(self, data_root: str, split: str, fold: int) -> None:
-        check_fold(fold, 4)
+        check_fold(fold, self.folds)
         super().__init__(
             PascalVOCDataset.METAINFO["classes"][1:], range(5 * fold + 1, 5 * fold + 6)
         )
@@ -79,7 +79,7 @@ class Coco20i(Collection):
     min_pixels = 2048
 
     def __init__(self, data_root: str, split: str, fold: int, masks: str | None = None) -> None:
-        check_fold(fold, 4)
+        check_fold(fold, self.folds)
         if masks not in (None, "png", "json"):
             raise ValueError(f"masks must be 'png' or 'json'; got '{masks}'.")
         super().__init__(COCOStuffDataset.METAINFO["classes"][:80], range(fold + 1, 81, 4))
@@ -120,8 +120,10 @@ class Coco20i(Collection):
 class Fss1000(Collection):
     """``data_root`` holds a folder per class, and HSNet's ``splits/{trn,val,test}.txt``."""
 
+    folds = 1
+
     def __init__(self, data_root: str, split: str, fold: int = 0) -> None:
-        check_fold(fold, 1)
+        check_fold(fold, self.folds)
         self.root = Path(data_root).expanduser()
         if not (self.root / "splits").is_dir():
             raise FileNotFoundError(

@@ -16,8 +16,8 @@ from scipy import sparse
 from tqdm import tqdm
 
 from mmext.checkpoints import written_whole
+from mmext.masks import IGNORE, read_binary_mask, read_label_map
 from mmext.messages import ManyProblems, name_some
-from mmext_svf.core.masks import IGNORE, read_binary_mask, read_label_map
 
 UNLABELLED = -1
 """``IGNORE`` among class numbers, which may pass 255."""
@@ -46,10 +46,12 @@ class Collection:
     Attributes:
         novel: The classes that are tested on.
         base: The classes that are trained on. Default: all others.
+        folds: How many splits into base and novel classes there are.
         min_pixels: How much of a class a picture must show to serve as its support.
     """
 
     min_pixels = 1
+    folds = 4
 
     def __init__(
         self, classes: Sequence[str], novel: Sequence[int], base: Sequence[int] | None = None

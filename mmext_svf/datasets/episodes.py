@@ -14,9 +14,9 @@ from mmseg.structures import SegDataSample
 from torch.utils.data import Dataset
 
 from mmext.images import read_image
+from mmext.masks import IGNORE
 from mmext.messages import name_some
 from mmext.seeding import seeded
-from mmext_svf.core.masks import IGNORE
 from mmext_svf.datasets.collection import UNLABELLED, Collection
 from mmext_svf.datasets.transforms import as_sample
 

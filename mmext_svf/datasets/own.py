@@ -8,8 +8,8 @@ import numpy as np
 from mmseg.registry import DATASETS
 
 from mmext.images import find_images, subfolders, warn_skipped
+from mmext.masks import IGNORE
 from mmext.messages import name_some
-from mmext_svf.core.masks import IGNORE
 from mmext_svf.datasets.collection import Collection, Item, check_fold, read_lines
 
 _FOLDERS = (("images", "masks"), ("JPEGImages", "SegmentationClass"))
@@ -26,7 +26,8 @@ class OwnMasks(Collection):
     Args:
         classes: Names for the values from 1 on; a leading ``background`` stands for 0. Default:
             the lines of ``classes.txt``, or else the folders' names.
-        novel_classes: The names to test on. Default: the ``fold``-th of ``num_folds`` equal runs.
+        novel_classes: The names to test on. Default: the ``fold``-th of ``num_folds`` equal runs;
+            or, if ``val`` has other class folders than ``train``, those.
     """
 
     def __init__(
@@ -47,24 +48,34 @@ class OwnMasks(Collection):
         self.pictures, self.masks = found[0]
         self.part = "train" if split == "train" else "val"
         self.lists = root / "ImageSets" / "Segmentation"
-        parts = {folder.name for folder in subfolders(self.pictures)} & {"train", "val", "test"}
-        if parts:
-            part = (
-                "test"
-                if split != "train" and "test" in parts and (split == "test" or "val" not in parts)
-                else self.part
-            )
-            self.pictures, self.masks = self.pictures / part, self.masks / part
+        parts = {folder.name: folder for folder in subfolders(self.pictures)}
+        parts = {name: parts[name] for name in ("train", "val", "test") if name in parts}
+        if len(parts) < 2:  # alone, "train" is more likely a class
+            parts = {}
+        folders = {part: [f.name for f in subfolders(path)] for part, path in parts.items()}
+        tested = next(
+            (name for name in (split, "val", "test") if name in parts and name != "train"), ""
+        )
+        part = "train" if parts and split == "train" else tested
+        self.pictures, self.masks = self.pictures / part, self.masks / part
         if classes is None and (root / "classes.txt").is_file():
             classes = read_lines(root / "classes.txt")
-        names = [str(name) for name in classes or (f.name for f in subfolders(self.pictures))]
+        found_names = [*folders.values()] or [[folder.name for folder in subfolders(self.pictures)]]
+        names = [str(name) for name in classes or sorted(set().union(*found_names))]
         if names and names[0].strip("_").lower() in ("background", "bg"):
             del names[0]
         if not names or len(set(names)) < len(names):
             raise ValueError(
                 f"Set classes to distinct names for the mask values 1, 2, ...; got {names}."
             )
-        super().__init__(names, _novel_labels(names, novel_classes, fold, num_folds))
+
+        base = None
+        trained, held_out = (set(folders.get(name, ())) & set(names) for name in ("train", tested))
+        if novel_classes is None and trained and held_out and trained.isdisjoint(held_out):
+            novel_classes, base = sorted(held_out), [names.index(name) + 1 for name in trained]
+        self.folds = min(num_folds, len(names)) if novel_classes is None else 1
+        check_fold(fold, self.folds)
+        super().__init__(names, _novel_labels(names, novel_classes, fold, num_folds), base)
 
     def list_items(self) -> list[Item]:
         pictures, masks = _by_stem(self.pictures), _by_stem(self.masks)
@@ -122,7 +133,6 @@ def _novel_labels(
     classes: list[str], novel: Sequence[str] | str | None, fold: int, folds: int
 ) -> list[int]:
     if novel is None:
-        check_fold(fold, min(folds, len(classes)))
         return np.array_split(np.arange(len(classes)) + 1, folds)[fold].tolist()
     names = {str(name) for name in ([novel] if isinstance(novel, str | int) else novel)}
     if unknown := sorted(names - set(classes)):

@@ -13,7 +13,7 @@ from mmseg.structures import SegDataSample
 
 from mmext.engine import bare_model
 from mmext.images import read_image
-from mmext_svf.core.masks import IGNORE
+from mmext.masks import IGNORE
 from mmext_svf.core.pictures import draw_episode, plot_singular_values
 from mmext_svf.core.tuning import singular_values
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,12 +15,12 @@ from mmseg.structures import SegDataSample
 from torch import Tensor
 from torch.nn import functional as F
 
-from mmext.checkpoints import read_checkpoint
+from mmext.checkpoints import find_checkpoint, is_finished, read_checkpoint
+from mmext.masks import IGNORE
 from mmext.weights import load_weights, under_prefix, weights_of
 from mmext_svf.core.checkpoint import from_authors
 from mmext_svf.core.heads import BAM, Prediction, Supports, base_probability
-from mmext_svf.core.masks import IGNORE
-from mmext_svf.core.matching import resize
+from mmext_svf.core.matching import resize, shrink_masks
 from mmext_svf.core.svf import freeze
 
 
@@ -89,6 +90,11 @@ class FewShotSegmentor(BaseSegmentor):
             raise FileNotFoundError(
                 f"{error} Train this fold's pspnet config first, or set base_checkpoint."
             ) from None
+        if Path(path).expanduser().is_dir() and not is_finished(checkpoint):
+            raise ValueError(
+                f"The first stage in {path} has not finished. Resume it, or set base_checkpoint "
+                "to one of its files."
+            )
         state = from_authors(weights_of(checkpoint, path))
         for part, prefix in (
             (self.backbone, "backbone."),
@@ -99,7 +105,7 @@ class FewShotSegmentor(BaseSegmentor):
                 load_weights(part, under_prefix(state, prefix), path)
                 part.is_init = True
         self.base_meta = checkpoint.get("meta", {}).get("dataset_meta", {})
-        print_log(f"Loaded the base-class PSPNet from {path}", "current")
+        print_log(f"Loaded the base-class PSPNet from {find_checkpoint(path)}", "current")
 
     def adapt_checkpoint(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """Accept the authors' files, and a BAM whose frozen backbone served both learners."""
@@ -124,7 +130,7 @@ class FewShotSegmentor(BaseSegmentor):
         masks = (masks == 1).to(images.dtype)
 
         def mask_input(_: object, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-            soft = resize(masks.flatten(0, 1)[:, None], args[0].shape[2:])
+            soft = shrink_masks(masks.flatten(0, 1)[:, None], args[0].shape[2:])
             return args[0] * soft.to(args[0].dtype), *args[1:]
 
         with ExitStack() as hooks:

@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from mmengine.logging import print_log
+from mmengine.registry import DefaultScope
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
@@ -35,7 +36,9 @@ class SVFBackbone(nn.Module):
     ) -> None:
         super().__init__()
         self.is_init = False
-        self._cfg = {**backbone, **kwargs}
+        # It is built again later, when another toolbox's scope may be the default.
+        scope = getattr(DefaultScope.get_current_instance(), "scope_name", "mmseg")
+        self._cfg = {"_scope_": scope, **backbone, **kwargs}
         inner = self.__dict__["inner"] = MODELS.build(copy.deepcopy(self._cfg))
         self._random = dict.fromkeys(name for name, _ in inner.named_parameters())
         prepare_tuning(inner, **(tuning or {}))

@@ -4,14 +4,17 @@ import json
 import shutil
 import sys
 
+import numpy as np
 import pytest
 import torch
 from mmdet.apis import DetInferencer
 from mmengine.optim import build_optim_wrapper
-from mmengine.registry import MODELS, DefaultScope
+from mmengine.registry import DATASETS, MODELS, DefaultScope
+from PIL import Image
 
 from mmext.demo import detection
 from mmext.demo.scenes import CLASSES, COLOURS
+from mmext.engine.data import build_dataset
 from mmext.engine.settings import resolve, sections
 from mmext.launch import run_toolbox_script
 from mmext.weights import WeightMismatchError, read_weights
@@ -71,6 +74,7 @@ def small(name, checkpoint, objects, voc):
     for section in sections([cfg.train_dataloader, cfg.test_dataloader, model]):
         section.update({k: (64, 64) for k in ("scale", "size", "crop_size") if section.get(k)})
     if detects:
+        model.data_preprocessor.pad_size_divisor = 64
         model.train_cfg.rcnn.sampler.num = 8
         model.test_cfg.rpn.max_per_img = 4
         model.roi_head.bbox_head.update(num_classes=4, fc_out_channels=16)
@@ -79,7 +83,7 @@ def small(name, checkpoint, objects, voc):
         model.test_cfg.stride = (48, 48)
         if "classes" in cfg:
             cfg.classes = ["background", *CLASSES]
-            model.decode_head.num_classes = model.auxiliary_head.num_classes = 13
+    cfg.param_scheduler = cfg.param_scheduler[-1:]  # the warm-up is under one step here
     cfg.val_dataloader = cfg.val_evaluator = cfg.val_cfg = None
     return cfg
 
@@ -102,7 +106,7 @@ def test_one_checkpoint_starts_every_config(name, tmp_path, monkeypatch, pretrai
 
     monkeypatch.setattr(sys, "argv", [])
     common = ["--work-dir", str(tmp_path / "run")]
-    run_toolbox_script("train", [str(config), *common])
+    run_toolbox_script("train", [str(config), *common, *["--amp"] * ("tiny" in name)])
     run_toolbox_script("test", [str(config), str(tmp_path / "run"), *common])
     scores = json.loads(max((tmp_path / "run").glob("*/*.json")).read_text())
     assert ("coco/segm_mAP" if "detection" in name else "mIoU") in scores
@@ -179,6 +183,31 @@ def test_classes_go_by_name_in_any_order(objects):
         metric.process({}, [dict(img_id=row["img_id"], ori_shape=(40, 80), pred_instances=found)])
     scores = metric.evaluate(2)
     assert (scores["coco/red_precision"], scores["coco/lime_precision"]) == (0, 1)
+
+
+def test_upernets_masks_are_turned_and_checked(tmp_path, pretrained, objects, voc):
+    root = shutil.copytree(voc, tmp_path / "voc")
+    cfg = small(CONFIGS[-1], pretrained, objects, root)
+    resolve(cfg)
+    mask = np.asarray(Image.open(root / "SegmentationClass/000.png"))
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    for name in ("JPEGImages/000.jpg", "SegmentationClass/000.png"):
+        Image.open(root / name).transpose(Image.Transpose.ROTATE_90).save(root / name, exif=exif)
+    Image.fromarray(mask * 0 + 13).save(root / "SegmentationClass/001.png")
+    with DefaultScope.overwrite_default_scope("mmseg"):
+        dataset = build_dataset(cfg.test_dataloader)
+    np.testing.assert_array_equal(dataset[0]["data_samples"].gt_sem_seg.data[0], mask)
+    with pytest.raises(ValueError, match=r"001\.png holds the value 13"):
+        dataset[1]
+
+
+def test_ade20k_labels_equal_mmsegs_own(pretrained, objects, voc):
+    cfg = small(UPERNET, pretrained, objects, voc)
+    resolve(cfg)
+    with DefaultScope.overwrite_default_scope("mmseg"):
+        both = build_dataset(cfg.test_dataloader), DATASETS.build(cfg.test_dataloader.dataset)
+    assert torch.equal(*(dataset[0]["data_samples"].gt_sem_seg.data for dataset in both))
 
 
 def test_the_demo_draws_detections(tmp_path, pretrained):

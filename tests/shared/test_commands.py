@@ -45,7 +45,7 @@ def test_the_mrmae_demo_learns_and_reports(tmp_path):
     assert Image.open(tmp_path / "mrmae/reconstruction.png").height > 6 * 128
 
 
-def test_the_wheel_holds_every_module_and_config(tmp_path):
+def test_the_wheel_holds_every_module_and_config(tmp_path, monkeypatch):
     ignored = shutil.ignore_patterns(
         ".*", "__pycache__", "work_dirs", "data", "build", "*.egg-info"
     )
@@ -57,6 +57,20 @@ def test_the_wheel_holds_every_module_and_config(tmp_path):
     run_script("-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, source)
     names = zipfile.ZipFile(next(tmp_path.glob("mmext-*.whl"))).namelist()
     assert {name for name in names if name.endswith(".py")} == expected
+
+    run_script(
+        "-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")
+    )
+    shutil.rmtree(source)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    program = """
+from mmengine import Config
+from mmext.shipped import CONFIGS
+print(CONFIGS, sum(bool(Config.fromfile(path).model) for path in CONFIGS.glob("[!_]*/**/*.py")))
+"""
+    count = len(list(REPO.glob("configs/[!_]*/**/*.py")))
+    assert f"{tmp_path}/site/mmext/configs {count}" in run_script("-c", program)
 
 
 @pytest.mark.parametrize(

@@ -134,6 +134,36 @@ def test_starting_again_destroys_no_checkpoint(tmp_path, methods):
     assert {path.name: path.read_bytes() for path in tmp_path.glob("earlier_*/*.pth")} == before
     assert latest_checkpoint(tmp_path).name == "epoch_1.pth"
 
+    first = (tmp_path / "epoch_1.pth").read_bytes()
+    (elsewhere,) = tmp_path.glob("earlier_*/epoch_1.pth")
+    options = {"resume_from": str(elsewhere), "default_hooks.checkpoint.max_keep_ckpts": 1}
+    make_runner(methods["svf"], tmp_path, options).train()
+    assert first in [path.read_bytes() for path in tmp_path.glob("earlier_*/*.pth")]
+
+
+@pytest.mark.parametrize(
+    ("saving", "resuming", "cause"),
+    [
+        ({}, {"optim_wrapper.optimizer.lr": 1e-5}, "the learning rate of"),
+        (dict(save_optimizer=False), {}, "no training state"),
+        (dict(by_epoch=False, interval=1), {}, "from within an epoch"),
+    ],
+)
+def test_a_resume_that_would_differ_is_refused(tmp_path, methods, saving, resuming, cause):
+    stopped(methods["svf"], tmp_path, {"default_hooks.checkpoint": saving})
+    with pytest.raises(ValueError, match=f"Cannot resume: .*{cause}"):
+        make_runner(methods["svf"], tmp_path, {**resuming, "resume": True}).train()
+
+
+def test_resuming_reads_no_picture_of_the_finished_epochs(tmp_path, methods):
+    options = {"default_hooks.checkpoint.out_dir": str(tmp_path / "elsewhere")}
+    stopped(methods["mrmae"], tmp_path, options)
+    runner, read = make_runner(methods["mrmae"], tmp_path, {**options, "resume": True}), []
+    steps = runner.train_dataloader.dataset.pipeline.transforms
+    steps.insert(0, lambda sample: read.append(sample["img_path"]) or sample)
+    runner.train()
+    assert len(read) == len(set(read)) == 24
+
 
 @pytest.mark.parametrize("method", ["mrmae", "svf", "spcl"])
 def test_resume_starts_from_load_from_until_there_is_a_checkpoint(

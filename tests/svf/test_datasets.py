@@ -8,9 +8,10 @@ from mmseg.registry import DATASETS
 from PIL import Image
 
 from mmext.demo.scenes import CLASSES
-from mmext_svf.core.masks import read_binary_mask, read_label_map
+from mmext.masks import read_binary_mask, read_label_map
 from mmext_svf.datasets import Coco20i, Fss1000, OwnMasks, Pascal5i, collection
 from mmext_svf.datasets.transforms import FitToCanvas, ForegroundCrop, as_sample
+from tests.helpers import lay_out
 from tests.svf.layouts import write_coco, write_fss, write_pascal
 
 SHAPE = np.tri(6, 8, dtype=np.uint8)
@@ -46,6 +47,8 @@ def picture(tmp_path):
         Image.fromarray(np.dstack([0 * SHAPE] * 3 + [255 * SHAPE])),
         with_palette(SHAPE, [(0, 0, 0), (128, 0, 0)]),
         with_palette(1 - SHAPE, [(255, 255, 255), (0, 0, 0)]),
+        with_palette(1 - SHAPE, [(255, 0, 0), (0, 0, 0)]),
+        with_palette(SHAPE * 2, [(0, 0, 0), (128, 0, 0), (64, 64, 64)]),
     ],
 )
 def test_binary_masks_as_people_save_them(tmp_path, picture, mask):
@@ -70,6 +73,36 @@ def test_label_maps_as_people_save_them(tmp_path, picture):
         read_label_map(tmp_path / "a.png", picture, 2)
     with pytest.raises(ValueError, match=r"a\.png should mark one class"):
         read_binary_mask(tmp_path / "a.png", picture)
+
+
+def test_a_grey_entry_of_a_colour_palette_is_still_a_class(tmp_path, picture):
+    with_palette(SHAPE * 2, [(0, 0, 0), (128, 0, 0), (3, 3, 3)]).save(tmp_path / "a.png")
+    np.testing.assert_array_equal(read_label_map(tmp_path / "a.png", picture, 3), SHAPE * 2)
+
+
+@pytest.mark.parametrize(
+    "mask",
+    [
+        np.maximum(SHAPE * 255, np.eye(6, 8, 7, np.uint8)),
+        np.dstack([SHAPE * 0 + 255, *[255 - SHAPE * 255] * 2]),
+    ],
+    ids=["a stray pixel", "red on white"],
+)
+def test_an_ambiguous_binary_mask_is_named(tmp_path, picture, mask):
+    Image.fromarray(mask).save(tmp_path / "a.png")
+    with pytest.raises(ValueError, match=r"a\.png"):
+        read_binary_mask(tmp_path / "a.png", picture)
+
+
+def test_class_folders_that_only_val_has_are_the_novel_classes(tmp_path):
+    lay_out(
+        tmp_path,
+        "masks/x",
+        *(f"images/{name}/1.jpg" for name in ("train/a", "train/c", "val/b", "val/d")),
+    )
+    for split in ("train", "test"):
+        own = OwnMasks(tmp_path, split)
+        assert (own.names(own.base), own.names(own.novel), own.folds) == (["a", "c"], ["b", "d"], 1)
 
 
 @pytest.mark.parametrize("drawn_upright", [False, True])

@@ -1,6 +1,7 @@
 """Training and scoring through the Runner and mmseg's scripts."""
 
 import json
+import shutil
 from pathlib import Path
 
 import mmseg
@@ -165,6 +166,23 @@ def test_the_folds_command(tmp_path, scenes, resnet_file):
     saved = (tmp_path / "fold3/epoch_1.pth").stat().st_mtime_ns
     assert table in CliRunner().invoke(app, command).output
     assert (tmp_path / "fold3/epoch_1.pth").stat().st_mtime_ns == saved
+    for more, cause in (
+        (
+            f"--data-root {shutil.copytree(scenes, tmp_path / 'other')}",
+            "a run with another model, data",
+        ),
+        (f"--checkpoint {tmp_path}/fold1", "cannot serve several folds"),
+    ):
+        assert cause in str(CliRunner().invoke(app, f"{command} {more}").exception)
+
+
+def test_a_support_smaller_than_the_stride_still_counts(runner):
+    model, masks = runner().model.cpu(), torch.zeros(1, 1, 33, 33)
+    model.init_weights()
+    masks[..., 3:6, 11:14] = 1
+    supports = model.eval().encode_supports(torch.randn(1, 1, 3, 33, 33), masks)
+    assert supports.prototypes.any()
+    assert supports.deep.any()
 
 
 def test_the_demo_runs(tmp_path):

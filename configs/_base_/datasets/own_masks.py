@@ -4,10 +4,19 @@ _base_ = "pascal5i.py"
 data_root = "data/my_masks"
 classes = None
 novel_classes = None
+num_folds = 4
 size = 473
-linked = dict(data_root=data_root, classes=classes, novel_classes=novel_classes)
+linked = dict(
+    data_root=data_root, classes=classes, novel_classes=novel_classes, num_folds=num_folds
+)
 
-images = dict(type="OwnMasks", data_root=data_root, classes=classes, novel_classes=novel_classes)
+images = dict(
+    type="OwnMasks",
+    data_root=data_root,
+    classes=classes,
+    novel_classes=novel_classes,
+    num_folds=num_folds,
+)
 train_pipeline = [
     dict(type="RandomRescale", ratio_range=(0.9, 1.1), size=size),
     *_base_.train_dataloader.dataset.pipeline[1:4],

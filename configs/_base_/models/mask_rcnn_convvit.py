@@ -4,7 +4,7 @@ linked = dict(checkpoint=checkpoint)
 
 norm_cfg = dict(type="SyncBN")
 strides = [4, 8, 16, 32, 64]
-roi_extractor = dict(type="SingleRoIExtractor", out_channels=256, featmap_strides=strides[:4])
+roi_extractor = dict(type="FloatRoIExtractor", out_channels=256, featmap_strides=strides[:4])
 model = dict(
     type="MaskRCNN",
     data_preprocessor=dict(
@@ -13,7 +13,7 @@ model = dict(
         std=[58.395, 57.12, 57.375],
         bgr_to_rgb=True,
         pad_mask=True,
-        pad_size_divisor=32,
+        pad_size_divisor=1024,  # test pictures too become squares
     ),
     backbone=dict(
         type="mmpretrain.ConvMAE",
@@ -39,7 +39,7 @@ model = dict(
         ),
     ],
     rpn_head=dict(
-        type="RPNHead",
+        type="FloatRPNHead",
         in_channels=256,
         feat_channels=256,
         num_convs=2,

@@ -50,7 +50,6 @@ val_dataloader = dict(
         pipeline=[
             load_image,
             dict(type="Resize", scale=scale, keep_ratio=True),
-            pad,
             load_objects,
             dict(type="PackDetInputs"),
         ],
@@ -72,7 +71,7 @@ optim_wrapper = dict(
 )
 auto_scale_lr = dict(enable=False, base_batch_size=32)
 param_scheduler = [
-    dict(type="LinearLR", start_factor=0.001, by_epoch=False, end=461),
+    dict(type="LinearLR", start_factor=0.001, end=0.125, convert_to_iter_based=True),
     dict(type="CosineAnnealingLR", convert_to_iter_based=True),
 ]
 train_cfg = dict(by_epoch=True, max_epochs=25, val_interval=1)

@@ -8,7 +8,9 @@ train_files = dict(ann_file="train.json", data_prefix=dict(img="images/"))
 val_files = dict(ann_file="val.json", data_prefix=dict(img="images/"))
 
 linked = dict(classes=classes)
-train_dataloader = dict(dataset=dict(train_files, classes=classes))
+train_dataloader = dict(
+    dataset=dict(train_files, classes=classes, filter_cfg=dict(filter_empty_gt=False))
+)
 val_dataloader = test_dataloader = dict(dataset=dict(val_files, classes=classes))
 
 # Group norm, since two pictures are too few for BN.

@@ -9,6 +9,7 @@ norm_cfg = dict(type="GN", num_groups=8)
 narrow = dict(in_channels=32, conv_out_channels=32, norm_cfg=norm_cfg)
 proposals = dict(nms_pre=300, max_per_img=200)
 model = dict(
+    data_preprocessor=dict(pad_size_divisor=32),
     backbone=dict(
         arch="tiny",
         img_size=320,

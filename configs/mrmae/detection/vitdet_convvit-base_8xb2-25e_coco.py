@@ -1,4 +1,4 @@
-# The authors' ViTDet variant. The steps of its schedule assume 16 images per batch.
+# The authors' ViTDet variant.
 _base_ = "mask-rcnn_convvit-base_16xb2-25e_coco.py"
 
 norm_cfg = dict(type="mmpretrain.LN2d", eps=1e-6)
@@ -27,6 +27,6 @@ optim_wrapper = dict(
 )
 auto_scale_lr = dict(base_batch_size=16)
 param_scheduler = [
-    dict(type="LinearLR", start_factor=0.001, by_epoch=False, end=250),
-    dict(type="MultiStepLR", milestones=[163_889, 177_546], by_epoch=False),
+    dict(type="LinearLR", start_factor=0.001, end=0.034, convert_to_iter_based=True),
+    dict(type="MultiStepLR", milestones=[22, 24]),
 ]

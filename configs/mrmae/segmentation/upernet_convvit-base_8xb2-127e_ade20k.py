@@ -98,7 +98,7 @@ optim_wrapper = dict(
     paramwise_cfg=dict(layer_decay_rate=0.75, flat_decay_mult=0.0),
 )
 param_scheduler = [
-    dict(type="LinearLR", start_factor=1e-6, by_epoch=False, end=1500),
+    dict(type="LinearLR", start_factor=1e-6, end=1.19, convert_to_iter_based=True),
     dict(type="PolyLR", power=1.0, convert_to_iter_based=True),
 ]
 train_cfg = dict(by_epoch=True, max_epochs=127, val_interval=10)

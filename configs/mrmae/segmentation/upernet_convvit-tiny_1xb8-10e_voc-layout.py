@@ -1,4 +1,4 @@
-# Your own label maps in PASCAL VOC's layout, sized for a CPU. Edit data_root and classes.
+# Your own label maps in PASCAL VOC's layout, sized for a CPU. Set data_root and classes.
 _base_ = "upernet_convvit-base_8xb2-127e_ade20k.py"
 
 checkpoint = "work_dirs/mrmae_convvit-tiny_1xb16-15e_folder"

@@ -1,5 +1,7 @@
 """Reading masks as people save them."""
 
+import warnings
+
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
@@ -30,7 +32,7 @@ def read_binary_mask(path: str, picture: str) -> np.ndarray:
     """Return the mask of one class as 0, 1 and ``IGNORE``.
 
     White is foreground, and so is grey from 128. Where a single darker value marks the class, as
-    1 does in a label map, white marks ignored pixels.
+    1 does in a label map, a smaller area of white marks ignored pixels.
 
     Raises:
         ValueError: Naming the file, if it does not fit its picture or marks several classes.
@@ -38,11 +40,15 @@ def read_binary_mask(path: str, picture: str) -> np.ndarray:
     values = _read_values(path, picture, colours=True)
     if values.max() > 255:
         values = np.where(values < 128, values, values * 255 // values.max())
-    between = np.flatnonzero(np.bincount(values.ravel(), minlength=256)[1:255]) + 1
-    if not len(between) or between[-1] >= 128:
+    counts = np.bincount(values.ravel(), minlength=256)
+    between = np.flatnonzero(counts[1:255]) + 1
+    if len(between) == 1 and not counts[255] and counts[0]:
+        return (values > 0).astype(np.uint8)
+    if not len(between) or between[-1] >= 127:
         return (values >= 128).astype(np.uint8)
-    if len(between) > 1:
-        raise ValueError(f"{path} should mark one class, but holds the values {between.tolist()}.")
+    if len(between) > 1 or counts[255] > counts[between[0]]:
+        found = np.flatnonzero(counts).tolist()
+        raise ValueError(f"{path} should mark one class, but holds the values {found}.")
     return np.where(values == 255, IGNORE, values > 0).astype(np.uint8)
 
 
@@ -51,6 +57,16 @@ def align(mask: Image.Image, picture: str, source: str) -> Image.Image:
     with open_image(picture) as image:
         stored, turn = image.size, image.getexif().get(ExifTags.Base.Orientation, 1)
     upright = stored[::-1] if turn in (5, 6, 7, 8) else stored
+    if (
+        turn in range(2, 9)
+        and stored == upright
+        and ExifTags.Base.Orientation not in mask.getexif()
+    ):
+        warnings.warn(
+            f"{picture} is stored turned, and its size does not tell whether {source} is too. "
+            "The mask is taken to fit the picture as viewers show it.",
+            stacklevel=2,
+        )
     mask = ImageOps.exif_transpose(mask)
     if mask.size != upright and mask.size == stored:  # drawn on the stored pixels
         mask.getexif()[ExifTags.Base.Orientation] = turn
@@ -64,7 +80,8 @@ def align(mask: Image.Image, picture: str, source: str) -> Image.Image:
 
 def _read_values(path: str, picture: str, colours: bool) -> np.ndarray:
     with open_image(path) as file:
-        mask = align(file, picture, path)
+        file.load()
+    mask = align(file, picture, path)
     values = np.asarray(mask).astype(np.int32)
     if mask.mode == "P":
         # A palette that shows labels is in colour. One of greys is a grey file made smaller.
@@ -72,8 +89,11 @@ def _read_values(path: str, picture: str, colours: bool) -> np.ndarray:
         entries = np.reshape(mask.getpalette() or [], (-1, 3))
         palette[: len(entries)] = entries
         used = palette[np.bincount(values.ravel(), minlength=256) > 0]
-        is_grey = (used == used[:, :1]).all() and len(np.unique(used)) == len(used)
-        return palette[values, 0] if is_grey and used.any() else values
+        if (palette == palette[:, :1]).all() and len(np.unique(used)) == len(used) and used.any():
+            return palette[values, 0]
+        if not colours or len(set(palette[0])) == 1:
+            return values
+        values = palette[values]  # entry 0 is a colour, so it need not be the background
     if values.ndim == 2:
         return values
     if mask.mode.endswith("A"):
@@ -82,4 +102,7 @@ def _read_values(path: str, picture: str, colours: bool) -> np.ndarray:
             return alpha
     if not colours and (values != values[..., :1]).any():
         raise ValueError(f"{path} is in colour. Save the class numbers, as a grey or palette PNG.")
-    return values.max(-1)
+    brightest = values.max(-1)
+    if colours and brightest.min() >= 128 and (values != values[0, 0]).any():
+        raise ValueError(f"{path} has no dark background. Save the class as white on black.")
+    return brightest
