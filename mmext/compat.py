@@ -48,3 +48,13 @@ def restricted_load(path: Path, allowed: Mapping[str, Any]) -> Any:
 def cuda_has_bf16() -> bool:
     """Newer versions of ``is_bf16_supported`` also say yes to slow emulation."""
     return torch.version.hip is not None or torch.cuda.get_device_capability()[0] >= 8
+
+
+def autocast_safe_mask(attention: torch.nn.Module, tokens: torch.Tensor) -> torch.Tensor | None:
+    """Return a mask without effect where open_clip 3 needs one, or else None.
+
+    It uses ``nn.MultiheadAttention``, whose fast path overlooks autocast on a CPU. A float mask
+    turns that path off.
+    """
+    needed = isinstance(attention, torch.nn.MultiheadAttention) and tokens.device.type == "cpu"
+    return tokens.new_zeros(tokens.shape[1], tokens.shape[1]) if needed else None

@@ -20,7 +20,8 @@ def pytest_addoption(parser):
 def _unformatted_configs():
     """Laying out a config's text is most of the time that a small run takes."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("mmengine.config.config.FormatCode", lambda text, **_: (text, False))
+        for module in ("yapf.yapflib.yapf_api", "mmengine.config.config"):
+            patch.setattr(f"{module}.FormatCode", lambda text, **_: (text, False), raising=False)
         yield
 
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmext.checkpoints import find_checkpoint
+from mmext.compat import autocast_safe_mask
 from mmext.hub import downloading
 from mmext_mrmae.core.position import resample
 from mmext_mrmae.core.teacher import Teacher, class_attention
@@ -58,7 +59,7 @@ class ClipTeacher(Teacher):
         x = visual.ln_pre(torch.cat([class_token, x.flatten(2).transpose(1, 2) + positions], 1))
         *blocks, last = visual.transformer.resblocks
         for block in blocks:
-            x = block(x)
+            x = block(x, attn_mask=autocast_safe_mask(block.attn, x))
 
         normed, heads = last.ln_1(x), (last.attn.num_heads, -1)
         weights, biases = last.attn.in_proj_weight.chunk(3), last.attn.in_proj_bias.chunk(3)

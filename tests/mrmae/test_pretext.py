@@ -154,6 +154,8 @@ def test_no_switch_leaves_an_unused_parameter(images, clip, switches):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_half_precision_gives_finite_fp32_losses_on_flat_patches(images, clip, device, dtype):
+    if (device, dtype) == ("cpu", torch.float16) and torch.__version__ < "2.2":
+        pytest.skip("this torch has no fp16 autocast on a CPU")
     encoder, task = (module.to(device) for module in build([clip]))
     images[0] = 2.5
     with torch.autocast(device, dtype):
@@ -193,7 +195,7 @@ def test_the_picture_hides_exactly_the_hidden_patches(clip):
     shown = torch.zeros(64, dtype=torch.bool)
     shown[task(encoder, images).mask.visible[0]] = True
     for panel in (visible, restored):
-        same = (panel == original).view(8, 16, 8, 16, 3).all(dim=(1, 3, 4))
+        same = (panel == original).view(8, 16, 8, 48).all(3).all(1)
         assert torch.equal(same.flatten(), shown)
 
 

@@ -153,7 +153,7 @@ def test_resnet50_has_12544_values_and_keeps_a_quarter_of_the_activations():
     paper, x = resnet().requires_grad_(False), torch.randn(2, 3, 129, 129)
     ours = apply_svf(copy.deepcopy(paper), stages=(2, 3, 4))
     to_three_layers(nn.Sequential(paper.layer2, paper.layer3, paper.layer4))
-    saved = [Step(m, lambda m=m: m(x)[2].mean()).saved_bytes() for m in (ours, paper)]
+    saved = [Step(m, lambda m=m: m(x)[2].sum()).saved_bytes() for m in (ours, paper)]
     assert saved[0] < 0.25 * saved[1]
 
 
