@@ -11,5 +11,5 @@ setup(
         *(name for name in config_folders if "__pycache__" not in name),
     ],
     package_dir={"mmext.configs": "configs"},
-    package_data={"": ["py.typed"]},
+    package_data={"": ["py.typed", "metafile.yml"]},
 )

@@ -58,3 +58,7 @@ def autocast_safe_mask(attention: torch.nn.Module, tokens: torch.Tensor) -> torc
     """
     needed = isinstance(attention, torch.nn.MultiheadAttention) and tokens.device.type == "cpu"
     return tokens.new_zeros(tokens.shape[1], tokens.shape[1]) if needed else None
+
+
+TRACING_EXPORTER: dict[str, Any] = dict(dynamo=False) if torch.__version__ >= "2.5" else {}
+"""The options of ``torch.onnx.export`` that choose the exporter which both stacks have."""

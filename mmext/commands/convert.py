@@ -1,5 +1,6 @@
 """``mmext convert``: the authors' files and our training checkpoints, as small safetensors."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any
 from torch import Tensor
 
 from mmext.checkpoints import read_checkpoint, write_export
-from mmext.config_text import parse_config
 from mmext.weights import likely_prefix, under_prefix, weights_of
 
 _CLASS_KEYS = ("classes", "base_classes", "novel_classes", "novel_images")
@@ -41,7 +41,7 @@ def convert(source: Path, target: Path, num_heads: int | None = None) -> Convers
     meta = {}
     if under_prefix(state, "backbone.") and "meta" in checkpoint:
         result, report = _strip(state)
-        meta = _shareable(checkpoint["meta"])
+        meta = _shareable(checkpoint)
     elif any("blocks3.0." in key for key in state):
         result, report = _from_convmae(state, source, num_heads)
     elif under_prefix(state, "base.0."):
@@ -67,25 +67,20 @@ def _strip(state: dict[str, Tensor]) -> tuple[dict[str, Tensor], Conversion]:
     return result, report
 
 
-def _shareable(meta: Mapping[str, Any]) -> dict[str, Any]:
+def _shareable(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     """Keep the class names and what inference needs of the config, without the owner's paths."""
     from mmext.engine.settings import sections
+    from mmext.inference import inference_settings
 
+    meta = checkpoint["meta"]
     classes = {k: v for k, v in meta.get("dataset_meta", {}).items() if k in _CLASS_KEYS}
-    if not isinstance(meta.get("cfg"), str):
-        return {"dataset_meta": classes, "inference": meta.get("inference")}
-    cfg = parse_config(meta["cfg"])
-    pipelines = [s["pipeline"] for s in sections(cfg.get("test_dataloader")) if "pipeline" in s]
-    for section in sections(cfg["model"]):
+    settings = inference_settings(checkpoint) if meta.keys() & {"cfg", "inference"} else None
+    for section in sections(settings):
         section.update(dict.fromkeys(section.keys() & _LOCAL_FILES))
         section.pop("partners", None)
-        if isinstance(section.get("pretrained"), str) and "/" in section["pretrained"]:
+        if isinstance(section.get("pretrained"), str) and re.search(r"[/.]", section["pretrained"]):
             section["pretrained"] = False
-    config = {key: cfg.get(key) for key in ("default_scope", "custom_imports", "model")}
-    return {
-        "dataset_meta": classes,
-        "inference": {**config, "pipeline": next(iter(pipelines), None)},
-    }
+    return {"dataset_meta": classes, "inference": settings}
 
 
 def _from_convmae(

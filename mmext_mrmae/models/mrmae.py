@@ -11,6 +11,13 @@ from torch import Tensor
 from mmext_mrmae.core.pretext import IMAGENET_MEAN, IMAGENET_STD, PretextTask
 from mmext_mrmae.models.neck import MeanNormNeck
 
+DEFAULT_PREPROCESSOR: dict[str, Any] = {
+    "type": "ClsDataPreprocessor",
+    "mean": [255 * value for value in IMAGENET_MEAN],
+    "std": [255 * value for value in IMAGENET_STD],
+    "to_rgb": True,
+}
+
 
 @MODELS.register_module()
 class MRMAE(BaseSelfSupervisor):
@@ -29,13 +36,7 @@ class MRMAE(BaseSelfSupervisor):
         data_preprocessor: dict[str, Any] | None = None,
         **task: Any,
     ) -> None:
-        data_preprocessor = {
-            "type": "ClsDataPreprocessor",
-            "mean": [255 * value for value in IMAGENET_MEAN],
-            "std": [255 * value for value in IMAGENET_STD],
-            "to_rgb": True,
-            **(data_preprocessor or {}),
-        }
+        data_preprocessor = {**DEFAULT_PREPROCESSOR, **(data_preprocessor or {})}
         if teachers and (not isinstance(teachers, Mapping) or "type" in teachers):
             raise ValueError(
                 f"teachers must name each config, as in dict(clip=dict(type=...)); got {teachers}."

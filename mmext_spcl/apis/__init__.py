@@ -1,5 +1,10 @@
-"""What the ``mmext`` command calls."""
+"""The inferencer, and what the commands call."""
 
-from mmext_spcl.apis.radii import compare_radii
+from mmext.stack import register
 
-__all__ = ["compare_radii"]
+register("SpCL", "mmext_spcl")
+
+from mmext_spcl.apis.inferencer import ReIDInferencer  # noqa: E402
+from mmext_spcl.apis.radii import compare_radii  # noqa: E402
+
+__all__ = ["ReIDInferencer", "compare_radii"]

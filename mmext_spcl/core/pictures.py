@@ -1,6 +1,7 @@
 """Pictures of ranked results, and of how clustering went."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -20,6 +21,23 @@ _PANELS = {
 }
 
 
+def thumbnail(path: str | Path, size: tuple[int, int], background: str = "black") -> Image.Image:
+    return ImageOps.pad(Image.fromarray(read_image(path)[..., ::-1]), size, color=background)
+
+
+def contact_sheet(paths: Sequence[Path], columns: int = 16, rows: int = 8) -> Image.Image:
+    """Draw the pictures, or as many as fit, evenly spaced among them."""
+    count = min(len(paths), columns * rows)
+    width, height = (side + _GAP for side in _CELL)
+    size = (max(min(count, columns), 2) * width, -(-count // columns) * height + _HEADER)
+    sheet = Image.new("RGB", size, "white")
+    ImageDraw.Draw(sheet).text((2, 3), f"{count} of {len(paths)} pictures", "black")
+    for i in range(count):
+        corner = (i % columns * width, i // columns * height + _HEADER)
+        sheet.paste(thumbnail(paths[i * len(paths) // count], _CELL, "white"), corner)
+    return sheet
+
+
 def draw_rankings(rows: Sequence[tuple[str, Sequence[tuple[str, bool]]]]) -> Image.Image:
     """Draw one row per (query path, [(gallery path, is a match), ...])."""
     width, height = (side + 2 * _BORDER + _GAP for side in _CELL)
@@ -31,7 +49,7 @@ def draw_rankings(rows: Sequence[tuple[str, Sequence[tuple[str, bool]]]]) -> Ima
     for y, (query, ranked) in enumerate(rows):
         cells = [(query, "black"), *((path, "#0072b2" if ok else "#e69f00") for path, ok in ranked)]
         for x, (path, colour) in enumerate(cells):
-            crop = ImageOps.pad(Image.fromarray(read_image(path)[..., ::-1]), _CELL)
+            crop = thumbnail(path, _CELL)
             corner = (x * width + (4 if x else 1) * _GAP, y * height + _HEADER)
             sheet.paste(ImageOps.expand(crop, _BORDER, colour), corner)
     return sheet

@@ -1,5 +1,10 @@
-"""What the commands call."""
+"""The inferencer, and what the commands call."""
 
-from mmext_svf.apis.folds import folds_table, run_folds
+from mmext.stack import register
 
-__all__ = ["folds_table", "run_folds"]
+register("SVF", "mmext_svf")
+
+from mmext_svf.apis.folds import folds_table, run_folds  # noqa: E402
+from mmext_svf.apis.inferencer import FewShotInferencer  # noqa: E402
+
+__all__ = ["FewShotInferencer", "folds_table", "run_folds"]

@@ -68,7 +68,9 @@ def merge_factors(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Replace our factored weights with plain ones."""
     merged = dict(state)
     for name in [key.removesuffix(f"{SUFFIX}.S") for key in state if key.endswith(f"{SUFFIX}.S")]:
-        u, s, v, _ = (merged.pop(f"{name}{SUFFIX}.{part}") for part in ("U", "S", "V", "initial"))
+        u, s, v, *_ = (
+            merged.pop(f"{name}{SUFFIX}.{part}") for part in ("U", "S", "V", "initial", "version")
+        )
         merged[name] = ((u * s[:, None]) @ v.flatten(2)).view(-1, *v.shape[2:])
     return merged
 

@@ -1,7 +1,11 @@
 """A weight held as its singular value decomposition."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
+
+FORMAT_VERSION = 1
 
 
 class Factors(nn.Module):
@@ -27,6 +31,7 @@ class Factors(nn.Module):
         self.S = nn.Parameter(like.new_zeros(groups, rank))
         self.V = nn.Parameter(like.new_zeros(groups, rank, *like.shape[1:]), requires_grad=False)
         self.register_buffer("initial", like.new_zeros(groups, rank))
+        self.register_buffer("version", torch.tensor(FORMAT_VERSION, device=like.device))
 
     @property
     def vectors_train(self) -> bool:
@@ -41,7 +46,13 @@ class Factors(nn.Module):
             u, v = v.mT, u.mT
         # Signs are arbitrary. Fixing them makes all processes of a run agree.
         signs = u.gather(1, u.abs().argmax(1, keepdim=True)).sign()
-        return dict(U=u * signs, S=s, V=(v * signs.mT).reshape(self.V.shape), initial=s)
+        return dict(
+            U=u * signs,
+            S=s,
+            V=(v * signs.mT).reshape(self.V.shape),
+            initial=s,
+            version=torch.tensor(FORMAT_VERSION),
+        )
 
     def fill(self, weight: Tensor) -> None:
         self.load_state_dict(self.decompose(weight))
@@ -49,6 +60,11 @@ class Factors(nn.Module):
     def rebuild(self) -> Tensor:
         with torch.autocast(self.S.device.type, enabled=False):
             return ((self.U * self.S[:, None]) @ self.V.flatten(2)).view(self.shape)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        if (version := int(state_dict.get(f"{prefix}version", FORMAT_VERSION))) != FORMAT_VERSION:
+            raise ValueError(f"The SVF factors have format version {version}. Upgrade mmext.")
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
     def extra_repr(self) -> str:
         return f"shape={tuple(self.shape)}, values={self.S.numel()}"

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
-from mmext_svf.core.matching import gram, prior, prototype, resize, shrink_masks
+from mmext_svf.core.matching import average_pool, gram, prior, prototype, resize, shrink_masks
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ class PrototypeHead(nn.Module):
         reduced = self._reduce(self.down_supp, features)
         prototypes = prototype(reduced, shrink_masks(soft, reduced.shape[2:]))
         deep = features[2] * shrink_masks(soft, features[2].shape[2:]).to(features[2].dtype)
-        return Supports(*(x.unflatten(0, masks.shape[:2]) for x in (prototypes, deep)))
+        return Supports(*(_by_episode(x, masks) for x in (prototypes, deep)))
 
     def forward(self, features: Sequence[Tensor], supports: Supports) -> Prediction:
         return self._predict(features, supports, 1 / supports.prototypes.shape[1])
@@ -131,7 +130,7 @@ class PFENet(PrototypeHead):
         auxiliary = []
         for i, side in enumerate(self.bins):
             h, w = (max(int(n * side), 1) if side <= 1 else int(side) for n in query.shape[2:])
-            pooled = F.adaptive_avg_pool2d(query, (h, w))
+            pooled = average_pool(query, (h, w))
             x = self.init_merge[i](_concat(pooled, prototypes, resize(priors, (h, w))))
             if scales:
                 x = x + self.alpha_conv[i - 1](torch.cat([x, resize(scales[-1], (h, w))], 1))
@@ -166,9 +165,7 @@ class BAM(Baseline):
                 f"This BAM head has shots={self.shots}; got {masks.shape[1]} supports."
             )
         plain = super().encode(features, masks)
-        return Supports(
-            plain.prototypes, plain.deep, _style(features).unflatten(0, masks.shape[:2])
-        )
+        return Supports(plain.prototypes, plain.deep, _by_episode(_style(features), masks))
 
     def forward(
         self, features: Sequence[Tensor], supports: Supports, base: Tensor | None = None
@@ -202,13 +199,19 @@ def base_probability(logits: Tensor, own_labels: Tensor | None = None) -> Tensor
     return probabilities[:, 1:].sum(1, keepdim=True)
 
 
+def _by_episode(x: Tensor, masks: Tensor) -> Tensor:
+    return x.reshape(-1, masks.shape[1], *x.shape[1:])
+
+
 def _style(features: Sequence[Tensor]) -> Tensor:
     return gram(resize(features[0], features[1].shape[2:]))
 
 
 def _concat(first: Tensor, *others: Tensor) -> Tensor:
     """Join (B, C, h, w) or (B, C, 1, 1) maps channels-last, which ``torch.cat`` would not be."""
-    maps = (x.to(first.dtype).expand(len(first), -1, *first.shape[2:]) for x in (first, *others))
+    maps = (
+        x.to(first.dtype).expand(first.shape[0], -1, *first.shape[2:]) for x in (first, *others)
+    )
     return torch.cat([x.permute(0, 2, 3, 1) for x in maps], 3).permute(0, 3, 1, 2)
 
 

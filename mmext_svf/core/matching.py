@@ -1,9 +1,11 @@
 """How a query is compared with its supports: prototypes, the prior and Gram matrices."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 _EPS = 1e-7
@@ -16,11 +18,34 @@ def resize(x: Tensor, size: Sequence[int]) -> Tensor:
     return F.interpolate(x, tuple(size), mode="bilinear", align_corners=True)
 
 
+def average_pool(x: Tensor, size: Sequence[int]) -> Tensor:
+    """Adaptive average pooling. ONNX has none, so an export gets it as two matrix products."""
+    if not torch.onnx.is_in_onnx_export():
+        return F.adaptive_avg_pool2d(x, (size[0], size[1]))
+
+    def means(length: int, bins: int) -> Tensor:
+        cells, edges = np.arange(length), np.arange(bins + 1)[:, None] * length / bins
+        inside = (cells >= np.floor(edges[:-1])) & (cells < np.ceil(edges[1:]))
+        return torch.tensor(inside / inside.sum(1, keepdims=True), dtype=x.dtype, device=x.device)
+
+    rows, columns = (means(int(n), int(bins)) for n, bins in zip(x.shape[2:], size, strict=True))
+    return rows @ x @ columns.t()
+
+
+class AveragePool(nn.Module):
+    def __init__(self, side: Any) -> None:
+        super().__init__()
+        self.size = (side, side) if isinstance(side, int) else side
+
+    def forward(self, x: Tensor) -> Tensor:
+        return average_pool(x, self.size)
+
+
 def shrink_masks(masks: Tensor, size: Sequence[int]) -> Tensor:
     """Resize (N, 1, H, W) masks. An object that falls between the samples keeps its cells."""
     soft = resize(masks, size)
     missed = soft.sum((2, 3), keepdim=True) < 0.05
-    return torch.where(missed, F.adaptive_max_pool2d(masks, (size[0], size[1])), soft)
+    return torch.where(missed, (average_pool(masks, size) > 0).to(soft.dtype), soft)
 
 
 def prototype(features: Tensor, masks: Tensor) -> Tensor:
@@ -41,8 +66,8 @@ def prior(query: Tensor, supports: Tensor) -> Tensor:
     Returns:
         (B, K, h, w), in at least fp32.
     """
-    pixels = query.flatten(2).mT
-    candidates = supports.flatten(3).mT
+    pixels = query.flatten(2).transpose(1, 2)
+    candidates = supports.flatten(3).transpose(2, 3)
     with torch.no_grad():
         lengths = pixels.norm(dim=-1, keepdim=True).float()
         # The epsilon keeps nearly masked-out pixels from winning, as it does in the cosine below.
@@ -57,12 +82,13 @@ def prior(query: Tensor, supports: Tensor) -> Tensor:
     pixels = pixels[:, None].to(dtype)
     cosine = (pixels * matches).sum(-1) / (pixels.norm(dim=-1) * matches.norm(dim=-1) + _EPS)
     low, high = cosine.amin(-1, keepdim=True), cosine.amax(-1, keepdim=True)
-    return ((cosine - low) / (high - low + _EPS)).unflatten(-1, query.shape[2:])
+    return ((cosine - low) / (high - low + _EPS)).reshape(-1, supports.shape[1], *query.shape[2:])
 
 
 def _nearest(pixels: Tensor, candidates: Tensor) -> Tensor:
-    candidates = candidates.to(pixels.dtype).mT
-    return torch.cat([(part @ candidates).argmax(-1) for part in pixels.split(_QUERY_BLOCK, 1)], 1)
+    candidates = candidates.to(pixels.dtype).transpose(1, 2)
+    parts = (pixels[:, i : i + _QUERY_BLOCK] for i in range(0, pixels.shape[1], _QUERY_BLOCK))
+    return torch.cat([(part @ candidates).argmax(-1) for part in parts], 1)
 
 
 def gram(features: Tensor) -> Tensor:
@@ -70,4 +96,4 @@ def gram(features: Tensor) -> Tensor:
     with torch.autocast(features.device.type, enabled=False):  # the sums overflow fp16
         rows = features.flatten(2).to(torch.promote_types(features.dtype, torch.float32))
         lengths = rows.norm(dim=2, keepdim=True)
-        return rows @ rows.mT / (lengths * lengths.mT + _EPS)
+        return rows @ rows.transpose(1, 2) / (lengths * lengths.transpose(1, 2) + _EPS)

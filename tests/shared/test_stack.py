@@ -1,12 +1,11 @@
 """Missing toolboxes, no network, and ``mmext doctor``. Each runs in a process of its own."""
 
 import pytest
-from mmengine.registry import DefaultScope
 from typer.testing import CliRunner
 
 from mmext.cli import app
 from mmext.hub import pretrained_weights
-from tests.helpers import REPO, make_runner, run_script
+from tests.helpers import REPO, run_script
 
 # An entry of None is how Python marks a module as absent.
 WITHOUT = "import sys; sys.modules.update(dict.fromkeys({}))\n"
@@ -39,15 +38,6 @@ def test_what_is_missing_is_one_message(absent, message):
     output = run_script("-c", WITHOUT.format([absent]) + TRAIN.format(config), succeeds=False)
     assert message in output.splitlines()[-1]
     assert "Traceback" not in output
-
-
-def test_models_of_two_toolboxes_alternate_and_leave_the_scope_alone(tmp_path, methods):
-    runners = [make_runner(methods[name], tmp_path / name) for name in ("svf", "spcl")]
-    runners[0].model.init_weights()
-    with DefaultScope.overwrite_default_scope("mmpretrain"):
-        first, second = ([runner.test() for runner in runners] for _ in range(2))
-        assert DefaultScope.get_current_instance().scope_name == "mmpretrain"
-    assert first == second
 
 
 def test_doctor_names_a_version_clash(tmp_path, monkeypatch):

@@ -1,0 +1,187 @@
+"""The commands that take a config."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+from rich.console import Console
+from rich.table import Table
+
+from mmext.cli.options import Config, DataRoot, Device, Json, Weights, load_config, reporting
+from mmext.launch import run_toolbox_script
+from mmext.shipped import CONFIGS, find_config, shipped_configs
+
+app = typer.Typer()
+_PASS_ON = dict(allow_extra_args=True, ignore_unknown_options=True)
+_RUNNER_KEYS = ("_cfg", "_dataloader", "_evaluator", "_hooks")
+
+
+@app.command(context_settings=_PASS_ON)
+def train(
+    context: typer.Context, config: Config, device: Device = None, as_json: Json = False
+) -> None:
+    """Train. Other options, such as --work-dir, --resume and --amp, go to the toolbox's script.
+
+    Example: mmext train spcl_r50_1xb64-50e_own --cfg-options data_root=crops
+    """
+    _run("train", [str(find_config(config)), *context.args], device, as_json)
+
+
+@app.command("test", context_settings=_PASS_ON)
+def score(
+    context: typer.Context,
+    config: Config,
+    weights: Weights,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Score a checkpoint. Other options, such as --out and --show-dir, go to the toolbox's script.
+
+    Example: mmext test spcl_r50_1xb64-50e_market1501 work_dirs/run --json
+    """
+    _run("test", [str(find_config(config)), str(weights), *context.args], device, as_json)
+
+
+def _run(
+    script: Literal["train", "test"], args: list[str], device: str | None, as_json: bool
+) -> None:
+    if device is not None:
+        _show_only(device)
+    with reporting(as_json) as result:
+        run_toolbox_script(script, args)
+        from mmengine import MessageHub
+
+        from mmext.config_text import parse_config
+
+        hub = MessageHub.get_current_instance()
+        result["work_dir"] = parse_config(hub.get_info("cfg"))["work_dir"]
+        for key, history in hub.log_scalars.items():
+            phase, _, name = key.partition("/")
+            if phase in ("val", "test") and name not in ("time", "data_time"):
+                result[name] = round(float(history.current()), 4)
+
+
+def _show_only(device: str) -> None:
+    """mmengine takes the first GPU that it sees, so hide the others before torch looks."""
+    kind, _, number = device.partition(":")
+    if device != "cpu" and not (kind == "cuda" and (number or "0").isdigit()):
+        raise ValueError(f"--device must be cpu, cuda or cuda:N; got '{device}'.")
+    if kind == "cpu" or number:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        chosen = (
+            "".join(visible.split(",")[int(number) :][:1])
+            if visible is not None and number
+            else number
+        )
+        os.environ["CUDA_VISIBLE_DEVICES"] = chosen
+    import torch
+
+    if kind == "cuda" and not torch.cuda.is_available():
+        raise ValueError(f"Cannot use the device '{device}': there is no such GPU.")
+
+
+@app.command()
+def configs(
+    name: Annotated[str, typer.Argument(help="Part of a name; with --out, a whole one.")] = "",
+    out: Annotated[Path | None, typer.Option(help="Copy it to this new .py file.")] = None,
+    as_json: Json = False,
+) -> None:
+    """List the shipped configs, or copy one out, complete in itself, to edit.
+
+    Example: mmext configs spcl_r50_1xb64-50e_own --out mine.py
+    """
+    with reporting(as_json) as result:
+        if out is None:
+            result["config"] = [
+                key
+                for key, path in shipped_configs().items()
+                if name in path.relative_to(CONFIGS).as_posix()
+            ]
+            return
+        if out.exists() or out.suffix != ".py":
+            raise ValueError(f"--out must be a new .py file; got {out}.")
+        cfg = load_config(name)
+        for key in [key for key in cfg if not _is_setting(key, cfg)]:
+            cfg.pop(key)  # editing a helper variable of the original would do nothing
+        out.parent.mkdir(parents=True, exist_ok=True)
+        cfg.dump(out)
+        result["wrote"] = out
+
+
+def _is_setting(key: str, cfg: Any) -> bool:
+    others = (
+        "auto_scale_lr custom_imports default_scope linked load_from log_level log_processor "
+        "model optim_wrapper param_scheduler randomness resume runner_type tta_model tta_pipeline "
+        "visualizer work_dir"
+    )
+    is_loop = key.endswith(_RUNNER_KEYS) and key != "norm_cfg"
+    return is_loop or key in others.split() or key in cfg.get("linked", ())
+
+
+@app.command()
+def check(config: Config, data_root: DataRoot = None) -> None:
+    """Read all of a config's data, and print the counts and every problem.
+
+    Example: mmext check spcl_r50_1xb64-50e_own --data-root crops
+    """
+    cfg = load_config(config, data_root)
+    from mmext.commands.check import check_data
+
+    reports = check_data(cfg)
+    for split, report in reports.items():
+        print(f"{split}: {report.samples} read, {len(report.problems)} problems")
+        for problem in report.problems:
+            print(f"  {problem}")
+    raise typer.Exit(any(report.problems for report in reports.values()))
+
+
+@app.command()
+def radii(
+    config: Config,
+    eps: Annotated[
+        list[float] | None, typer.Option(help="A radius; repeat it. Default: 0.3 to 0.8.")
+    ] = None,
+    checkpoint: Annotated[
+        str | None, typer.Option(help="Default: the weights that training starts from.")
+    ] = None,
+    data_root: DataRoot = None,
+) -> None:
+    """Print SpCL's clusters and outliers for a range of radii, without training.
+
+    Example: mmext radii spcl_r50_1xb64-50e_own --data-root crops
+    """
+    cfg = load_config(config, data_root)
+    from mmext_spcl.apis import compare_radii
+
+    rows = compare_radii(cfg, eps or [0.3, 0.4, 0.5, 0.55, 0.6, 0.65, 0.7, 0.8], checkpoint)
+    table = Table("eps", *(name.replace("_", " ") for name in next(iter(rows.values()))))
+    for radius, statistics in rows.items():
+        table.add_row(str(radius), *(str(round(value, 3)) for value in statistics.values()))
+    Console().print(table)
+
+
+@app.command()
+def folds(
+    config: Config,
+    fold: Annotated[list[int] | None, typer.Option(help="Repeat it. Default: all.")] = None,
+    seed: Annotated[
+        list[int] | None, typer.Option(help="Of the test episodes; repeat it. Default: BAM's five.")
+    ] = None,
+    checkpoint: Annotated[
+        str | None, typer.Option(help="Only test this file; {fold} stands for the fold.")
+    ] = None,
+    work_dir: Annotated[Path | None, typer.Option(help="Default: work_dirs/CONFIG.")] = None,
+    data_root: DataRoot = None,
+) -> None:
+    """Train and test a few-shot config on each fold, and print the papers' table.
+
+    Example: mmext folds svf_bam_r50-psp_1xb8-200e_pascal5i-1shot
+    """
+    cfg = load_config(config, data_root)
+    from mmext_svf.apis import folds_table, run_folds
+
+    work_dir = work_dir or Path("work_dirs", Path(cfg.filename).stem)
+    scores = run_folds(cfg, work_dir, fold, seed or (510, 365, 382, 322, 988), checkpoint)
+    (work_dir / "folds.md").write_text(table := folds_table(scores), "utf-8")
+    print(table)

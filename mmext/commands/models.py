@@ -1,0 +1,58 @@
+"""``mmext embed``, ``mmext reconstruct`` and ``mmext export``."""
+
+from collections.abc import Sequence
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from mmext.checkpoints import read_checkpoint, written_whole
+from mmext.inference import inference_settings, list_pictures
+from mmext.results import FORMAT_VERSION, emptied, output_names, results_folder
+
+_INFERENCERS = {
+    "FewShotSegmentor": ("mmext_svf", "FewShotInferencer"),
+    "ImageClassifier": ("mmext_mrmae", "FeatureInferencer"),
+    "MRMAE": ("mmext_mrmae", "FeatureInferencer"),
+    "SpCL": ("mmext_spcl", "ReIDInferencer"),
+}
+
+
+def _inferencer(model: Sequence[Any], kinds: Sequence[str]) -> Any:
+    weights, config, _ = model
+    kind = inference_settings(read_checkpoint(weights), config)["model"]["type"]
+    if kind not in kinds:
+        raise ValueError(f"{weights} holds a {kind}, but this needs a {' or '.join(kinds)}.")
+    package, name = _INFERENCERS[kind]
+    return getattr(import_module(f"{package}.apis"), name)(*model)
+
+
+def embed(model: Sequence[Any], pictures: Path, out: Path) -> dict[str, Any]:
+    inferencer, paths = (
+        _inferencer(model, ("MRMAE", "ImageClassifier", "SpCL")),
+        list_pictures(pictures),
+    )
+    target = results_folder(out, "embed", [pictures]) / "features.npz"
+    features = inferencer(paths).numpy()
+    with written_whole(target) as partial, partial.open("wb") as file:
+        np.savez(file, version=FORMAT_VERSION, paths=list(map(str, paths)), features=features)
+    return {"pictures": len(paths), "width": features.shape[1], "features": target}
+
+
+def reconstruct(model: Sequence[Any], pictures: Path, out: Path) -> dict[str, Any]:
+    from mmext_mrmae.apis import ReconstructionInferencer
+
+    inferencer, paths = ReconstructionInferencer(*model), list_pictures(pictures)
+    folder = emptied(results_folder(out, "reconstruct", [pictures]) / "pictures")
+    for name, picture in zip(output_names(paths, pictures), inferencer(paths), strict=True):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(picture).save(folder / f"{name}.png")
+    return {"pictures": len(paths), "folder": folder}
+
+
+def export(model: Sequence[Any], target: Path, shots: int | None) -> dict[str, Any]:
+    kinds = ("FewShotSegmentor",) if shots else ("ImageClassifier", "SpCL", "FewShotSegmentor")
+    difference = _inferencer(model, kinds).export(target, *([shots] if shots else []))
+    return {"wrote": target, "largest_difference": float(f"{difference:.2g}")}

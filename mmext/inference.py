@@ -1,0 +1,121 @@
+"""What the inferencers share: a model from a checkpoint alone, and pictures in batches."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from mmengine import Config, ConfigDict
+from mmengine.dataset import Compose, default_collate
+from mmengine.device import get_device
+from mmengine.model import revert_sync_batchnorm
+from mmengine.registry import MODELS, DefaultScope
+from tqdm import tqdm
+
+from mmext.checkpoints import StrPath, read_checkpoint
+from mmext.config_text import parse_config
+from mmext.engine.settings import resolve, sections
+from mmext.images import find_images, read_image
+from mmext.weights import load_weights, weights_of
+
+Pictures = StrPath | Sequence[StrPath]
+"""A picture, a folder that is searched at any depth, or several pictures."""
+
+
+def list_pictures(inputs: Pictures) -> list[Path]:
+    if isinstance(inputs, Sequence) and not isinstance(inputs, str):
+        return [Path(path) for path in inputs]
+    path = Path(inputs).expanduser()
+    return [path] if path.is_file() else [path / name for name in find_images(path)]
+
+
+def inference_settings(checkpoint: Any, config: StrPath | None = None) -> dict[str, Any]:
+    """Return the ``model`` and the test ``pipeline`` of ``config``, or else of the checkpoint."""
+    meta = checkpoint.get("meta", {}) if isinstance(checkpoint, Mapping) else {}
+    if config is not None:
+        resolve(loaded := Config.fromfile(config))
+        cfg = loaded.to_dict()
+    elif isinstance(meta.get("cfg"), str):
+        cfg = parse_config(meta["cfg"])
+    elif meta.get("inference"):
+        return meta["inference"]
+    else:
+        raise ValueError("The checkpoint carries no config: pass the one that fits it as config.")
+    pipelines = [s["pipeline"] for s in sections(cfg.get("test_dataloader")) if "pipeline" in s]
+    return dict(model=cfg["model"], pipeline=next(iter(pipelines), None))
+
+
+class Inferencer:
+    """Loads a checkpoint strictly and without running code from it.
+
+    It leaves the default scope alone, so those of several toolboxes can share a process.
+
+    Args:
+        weights: A checkpoint or a run's work directory.
+        config: Needed only for files that carry none, such as the authors'.
+        device: Default: a GPU if there is one.
+    """
+
+    scope: ClassVar[str]
+    model_types: ClassVar[tuple[str, ...]]
+
+    def __init__(
+        self, weights: StrPath, config: StrPath | None = None, device: str | None = None
+    ) -> None:
+        checkpoint = read_checkpoint(weights)
+        self.settings = ConfigDict(inference_settings(checkpoint, config))
+        if self.settings.model.type not in self.model_types:
+            raise ValueError(
+                f"{weights} holds a {self.settings.model.type}, but this needs a "
+                f"{' or '.join(self.model_types)}."
+            )
+        self.device = _usable(device or get_device())
+        state = weights_of(checkpoint, weights)
+        with DefaultScope.overwrite_default_scope(self.scope):
+            model, state = self._build(copy.deepcopy(self.settings.model), state)
+            self.pipeline = Compose(self._transforms())
+        if hasattr(model, "adapt_checkpoint"):
+            state = model.adapt_checkpoint(state)
+        load_weights(model, state, weights)
+        self.model: Any = revert_sync_batchnorm(model).to(self.device).requires_grad_(False).eval()
+        self.classes = checkpoint.get("meta", {}).get("dataset_meta", {}).get("classes")
+
+    def batches(self, paths: Sequence[Path], batch_size: int) -> Iterator[dict[str, Any]]:
+        """Yield the pictures as the model takes them, behind a progress bar."""
+        with tqdm(total=len(paths), unit="picture", delay=2, leave=False) as progress:
+            for start in range(0, len(paths), batch_size):
+                samples = [
+                    self.pipeline(_sample(read_image(path), path))
+                    for path in paths[start : start + batch_size]
+                ]
+                yield self.model.data_preprocessor(default_collate(samples))
+                progress.update(len(samples))
+
+    def random_images(self, count: int = 5) -> torch.Tensor:
+        """Return noise from 0 to 255, of the size that the pipeline gives."""
+        size = self.pipeline(_sample(np.zeros((256, 256, 3), np.uint8), ""))["inputs"].shape
+        return 255 * torch.rand(count, *size, device=self.device)
+
+    def _build(
+        self, cfg: ConfigDict, state: dict[str, torch.Tensor]
+    ) -> tuple[Any, dict[str, torch.Tensor]]:
+        return MODELS.build(cfg), state
+
+    def _transforms(self) -> list[Any]:
+        if not self.settings.pipeline:
+            raise ValueError("The config has no test pipeline, so the input size is unknown.")
+        return [step for step in self.settings.pipeline if step["type"] != "LoadImageFromFile"]
+
+
+def _sample(image: np.ndarray, path: StrPath) -> dict[str, Any]:
+    shape = image.shape[:2]
+    return dict(img=image, img_path=str(path), img_shape=shape, ori_shape=shape, gt_label=-1)
+
+
+def _usable(name: str) -> torch.device:
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"Cannot use the device '{name}': {str(error).splitlines()[0]}") from None

@@ -1,0 +1,85 @@
+"""Exporting to ONNX, checked against PyTorch."""
+
+import io
+import warnings
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from mmext.checkpoints import written_whole
+from mmext.compat import TRACING_EXPORTER
+from mmext.stack import StackError
+
+FORMAT_VERSION = 1
+_TOLERANCE = 1e-3
+
+
+def export_onnx(
+    network: nn.Module,
+    inputs: Mapping[str, Tensor],
+    output: str,
+    path: Path,
+    notes: Mapping[str, str],
+) -> float:
+    """Write ``network`` with a dynamic batch, and return its largest difference from PyTorch.
+
+    It is traced on the first two rows of ``inputs``, and checked on the others and on one alone.
+
+    Raises:
+        ValueError: If the outputs differ by over 0.1% of the largest. Nothing is written then.
+    """
+    if not (find_spec("onnx") and find_spec("onnxruntime")):
+        raise StackError("Exporting needs ONNX. Run: pip install onnx onnxruntime")
+    import onnx
+    import onnxruntime
+
+    if path.exists():
+        raise FileExistsError(f"{path} exists. Delete it or choose another name.")
+    with io.BytesIO() as file, warnings.catch_warnings(), torch.no_grad():
+        warnings.simplefilter("ignore")  # about sizes that become constants, which is intended
+        torch.onnx.export(
+            network.eval(),
+            tuple(value[:2] for value in inputs.values()),
+            file,  # type: ignore[arg-type]
+            input_names=list(inputs),
+            output_names=[output],
+            dynamic_axes={name: {0: "batch"} for name in (*inputs, output)},
+            opset_version=17,
+            **TRACING_EXPORTER,
+        )
+        model = onnx.load_from_string(file.getvalue())
+    onnx.helper.set_model_props(model, {"mmext_version": str(FORMAT_VERSION), **notes})
+    content = model.SerializeToString()
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    largest = 0.0
+    for rows in (slice(2, None), slice(1)):
+        with torch.no_grad():
+            expected = network(*(value[rows] for value in inputs.values())).cpu().numpy()
+        (found,) = session.run(None, {k: value[rows].cpu().numpy() for k, value in inputs.items()})
+        difference = float(np.abs(found - expected).max())
+        if not difference <= _TOLERANCE * np.abs(expected).max():
+            raise ValueError(f"ONNX Runtime differs from PyTorch by {difference:.2g}.")
+        largest = max(largest, difference)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with written_whole(path) as partial:
+        partial.write_bytes(content)
+    return largest
+
+
+class Normalised(nn.Module):
+    """Puts a data preprocessor's normalisation ahead of a model's ``tensor`` mode."""
+
+    def __init__(self, model: nn.Module, softmax: bool = False) -> None:
+        super().__init__()
+        self.model = model
+        self.softmax = softmax
+
+    def forward(self, images: Tensor) -> Tensor:
+        """``images`` are (N, 3, H, W) RGB from 0 to 255."""
+        mean, std = (self.model.get_buffer(f"data_preprocessor.{key}") for key in ("mean", "std"))
+        output = self.model((images - mean) / std, mode="tensor")
+        return output.softmax(1) if self.softmax else output

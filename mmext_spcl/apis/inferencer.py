@@ -1,0 +1,103 @@
+"""Embedding, searching and grouping crops with a trained SpCL model."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmext.checkpoints import read_checkpoint, write_export
+from mmext.inference import Inferencer, Pictures, list_pictures
+from mmext.onnx import Normalised, export_onnx
+from mmext_spcl.core.clustering import pseudo_labels_at
+from mmext_spcl.core.neighbours import row_blocks
+from mmext_spcl.core.norms import source_domain
+
+Ranking = list[tuple[Path, float]]
+"""Gallery pictures with their cosine similarity, the nearest first."""
+
+
+class ReIDInferencer(Inferencer):
+    scope = "mmdet"
+    model_types = ("SpCL",)
+
+    def __call__(self, inputs: Pictures, batch_size: int = 64) -> Tensor:
+        """Return (pictures, C) unit features on the CPU, in the order of ``list_pictures``."""
+        batches = self.batches(list_pictures(inputs), batch_size)
+        samples = (sample for batch in batches for sample in self.model.predict(batch["inputs"]))
+        return torch.stack([sample.pred_feature for sample in samples]).cpu()
+
+    def search(
+        self, queries: Pictures, gallery: Pictures, top: int = 10, index: Path | None = None
+    ) -> dict[Path, Ranking]:
+        """Rank the gallery for each query. A query is never its own match.
+
+        Args:
+            index: A safetensors file that keeps the gallery's features. Only new and changed
+                pictures are embedded again, or all of them if the model has changed.
+        """
+        if top < 1:
+            raise ValueError(f"top must be positive; got {top}.")
+        asked, known = list_pictures(queries), list_pictures(gallery)
+        wanted = self(asked).to(self.device)
+        stored = (self(known) if index is None else self._indexed(known, index)).to(self.device)
+        rankings = {}
+        for band in row_blocks(len(asked), len(known)):
+            scores, nearest = (wanted[band] @ stored.T).topk(min(top + 1, len(known)))
+            for query, row, columns in zip(
+                asked[band], scores.tolist(), nearest.tolist(), strict=True
+            ):
+                pairs = ((known[j], score) for j, score in zip(columns, row, strict=True))
+                rankings[query] = [pair for pair in pairs if not pair[0].samefile(query)][:top]
+        return rankings
+
+    def cluster(
+        self, inputs: Pictures, radii: Sequence[float] = (0.6,), k1: int = 30
+    ) -> list[np.ndarray]:
+        """Return, for each radius, each picture's identity: from 0 by falling size, or -1 if alone.
+
+        Training's self-paced filter is not applied, since it dissolves a tenth of any clustering.
+        """
+        features = self(inputs).to(self.device)
+        results = pseudo_labels_at(
+            features, radii, eps_gap=0, k1=k1, k2=min(k1, 6), independence=False, compactness=False
+        )
+        numbered = []
+        for labels in (result.labels.cpu().numpy() for result in results):
+            sizes = np.bincount(labels)
+            ranks = np.argsort(-sizes, kind="stable").argsort()
+            numbered.append(np.where(sizes[labels] > 1, ranks[labels], -1))
+        return numbered
+
+    def export(self, path: Path) -> float:
+        """Write the embedder as ONNX: ``images`` to unit ``features``."""
+        with source_domain(self.model, self.model.test_domain == "source"):
+            inputs = dict(images=self.random_images())
+            return export_onnx(Normalised(self.model), inputs, "features", path, {})
+
+    def _indexed(self, paths: list[Path], index: Path) -> Tensor:
+        model = self._fingerprint()
+        stats = ((path.resolve(), path.stat()) for path in paths)
+        stamps = [f"{s.st_size} {s.st_mtime_ns} {s.st_ctime_ns} {path}" for path, s in stats]
+        rows: dict[str, Tensor] = {}
+        if index.is_file() and (saved := read_checkpoint(index))["meta"].get("model") == model:
+            names = json.loads(saved["state_dict"]["files"].numpy().tobytes())
+            rows = dict(zip(names, saved["state_dict"]["features"], strict=True))
+        new = {stamp: path for stamp, path in zip(stamps, paths, strict=True) if stamp not in rows}
+        if new:
+            rows.update(zip(new, self(list(new.values())), strict=True))
+        features = torch.stack([rows[stamp] for stamp in stamps])
+        if new or len(rows) != len(stamps):
+            files = torch.frombuffer(bytearray(json.dumps(stamps).encode()), dtype=torch.uint8)
+            write_export(index, dict(features=features, files=files), dict(model=model))
+        return features
+
+    def _fingerprint(self) -> str:
+        digest = hashlib.sha256(json.dumps(self.settings.to_dict(), sort_keys=True).encode())
+        for name, tensor in self.model.state_dict().items():
+            if not name.startswith("memory."):
+                digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()

@@ -1,0 +1,119 @@
+"""Segmenting new classes from a few examples, with a trained few-shot model."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from mmseg.structures import SegDataSample
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from mmext.checkpoints import StrPath
+from mmext.images import read_image
+from mmext.inference import Inferencer, Pictures, list_pictures
+from mmext.masks import IGNORE, read_binary_mask
+from mmext.onnx import export_onnx
+from mmext_svf.core.heads import Supports
+from mmext_svf.core.layers import Factored
+from mmext_svf.core.matching import AveragePool, resize
+from mmext_svf.core.svf import merge_svf
+from mmext_svf.datasets.transforms import as_sample
+
+Examples = Sequence[tuple[StrPath, StrPath]]
+"""Pictures of one class, each with its binary mask."""
+
+
+class FewShotInferencer(Inferencer):
+    scope = "mmseg"
+    model_types = ("FewShotSegmentor",)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if any(isinstance(layer, Factored) for layer in self.model.modules()):
+            merge_svf(self.model.backbone).requires_grad_(False)
+
+    def __call__(self, queries: Pictures, supports: Mapping[str, Examples]) -> Iterator[np.ndarray]:
+        """Return an iterator of label maps at original size, in the order of ``list_pictures``.
+
+        0 is background, and the classes count from 1 in the order of ``supports``. Where several
+        claim a pixel, the surest has it. Each support and each query is encoded once.
+        """
+        if not 0 < len(supports) < IGNORE or not all(supports.values()):
+            raise ValueError(f"Give 1 to {IGNORE - 1} classes, each with a picture and its mask.")
+        encoded = [self._encode(examples) for examples in supports.values()]
+        paths = tqdm(list_pictures(queries), unit="picture", delay=2, leave=False)
+        return (self._segment(path, encoded) for path in paths)
+
+    def export(self, path: Path, shots: int | None = None) -> float:
+        """Write the segmentor as ONNX: ``query``, ``supports`` and ``support_masks`` to ``logits``.
+
+        Args:
+            shots: Default: the head's, or 1.
+        """
+        shots = shots or getattr(self.model.decode_head, "shots", 1)
+        for parent in self.model.modules():
+            for name, child in parent.named_children():
+                if isinstance(child, nn.AdaptiveAvgPool2d):
+                    setattr(parent, name, AveragePool(child.output_size))
+        size = self.pipeline.transforms[-1].size
+        pictures = 255 * torch.rand(5, 1 + shots, 3, *size, device=self.device)
+        masks = (torch.rand(5, shots, 4, 4, device=self.device) > 0.5).float()
+        inputs = dict(
+            query=pictures[:, 0],
+            supports=pictures[:, 1:],
+            support_masks=resize(masks, size).round(),
+        )
+        return export_onnx(_Episode(self.model), inputs, "logits", path, {})
+
+    def _transforms(self) -> list[Any]:
+        """The papers' test protocol misaligns masks, which only a benchmark should copy."""
+        sizes = [step["size"] for step in super()._transforms() if step["type"] == "FitToCanvas"]
+        if not sizes:
+            raise ValueError("The config's test pipeline has no FitToCanvas.")
+        return [dict(type="FitToCanvas", size=sizes[0])]
+
+    def _tensor(self, samples: Sequence[dict[str, Any]]) -> Tensor:
+        pictures = torch.from_numpy(np.stack([sample["img"] for sample in samples]))
+        return self.model.data_preprocessor.normalise(pictures.permute(0, 3, 1, 2))
+
+    def _encode(self, examples: Examples) -> Supports:
+        samples = []
+        for picture, path in examples:
+            mask = read_binary_mask(str(path), str(picture))
+            samples.append(self.pipeline(as_sample(read_image(picture), mask)))
+            if not (samples[-1]["gt_seg_map"] == 1).any():
+                raise ValueError(f"{path} marks nothing, or too little to see at the model's size.")
+        masks = torch.from_numpy(np.stack([sample["gt_seg_map"] for sample in samples]))
+        return self.model.encode_supports(self._tensor(samples)[None], masks[None].to(self.device))
+
+    def _segment(self, path: Path, classes: Sequence[Supports]) -> np.ndarray:
+        image = read_image(path)
+        fitted = self.pipeline(as_sample(image, np.zeros(image.shape[:2], np.uint8)))
+        meta = {key: fitted[key] for key in ("ori_shape", "content_shape")}
+        features = self.model.encode_query(self._tensor([fitted]))
+        surest = torch.zeros(image.shape[:2], device=self.device)
+        labels = torch.zeros_like(surest, dtype=torch.uint8)
+        for label, supports in enumerate(classes, 1):
+            prediction = self.model.segment(*features, supports)
+            (sample,) = self.model.to_samples(
+                prediction, fitted["img_shape"], [SegDataSample(metainfo=meta)]
+            )
+            margin = sample.seg_logits.data.diff(dim=0)[0]
+            labels.masked_fill_(margin > surest, label)
+            surest = surest.maximum(margin)
+        return labels.cpu().numpy()
+
+
+class _Episode(nn.Module):
+    """The segmentor on RGB from 0 to 255."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model: Any = model
+
+    def forward(self, query: Tensor, supports: Tensor, masks: Tensor) -> Tensor:
+        mean, std = self.model.data_preprocessor.mean, self.model.data_preprocessor.std
+        pictures = dict(query=(query - mean) / std, supports=(supports - mean) / std)
+        return self.model(dict(pictures, support_masks=masks))

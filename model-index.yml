@@ -1,0 +1,4 @@
+Import:
+  - configs/mrmae/metafile.yml
+  - configs/svf/metafile.yml
+  - configs/spcl/metafile.yml

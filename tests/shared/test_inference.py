@@ -1,0 +1,266 @@
+"""The commands that take a checkpoint alone, and their inferencers."""
+
+import csv
+import json
+import shutil
+from html.parser import HTMLParser
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+import torch
+from mmengine.registry import DefaultScope
+from PIL import Image
+from torch.testing import assert_close
+from typer.testing import CliRunner
+
+from mmext.cli import app
+from mmext.commands.convert import convert
+from mmext.demo.scenes import CLASSES
+from mmext.images import read_image
+from mmext_mrmae.apis import FeatureInferencer
+from mmext_spcl.apis import ReIDInferencer
+from mmext_svf.apis import FewShotInferencer
+from tests.helpers import make_runner
+from tests.mrmae.small import FINETUNE
+from tests.svf import small as svf
+
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
+
+
+@pytest.fixture
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory, methods):
+    """Each method's trained runner. The few-shot one is made to predict some foreground."""
+    runners = {k: make_runner(path, tmp_path_factory.mktemp(k)) for k, path in methods.items()}
+    for runner in runners.values():
+        runner.train()
+    runner = runners["svf"]
+    logits = runner.model.eval().test_step(first_batch(runner))[0].seg_logits.data
+    runner.model.decode_head.cls_meta[-1].bias.data[1] -= (logits[1] - logits[0]).median().item()
+    runner.save_checkpoint(runner.work_dir, "epoch_3.pth")
+    return runners
+
+
+def first_batch(runner):
+    with DefaultScope.overwrite_default_scope(runner.cfg.default_scope):
+        return next(iter(runner.test_dataloader))
+
+
+def mmext(*args, fails=False):
+    result = CliRunner().invoke(app, [*map(str, args), "--json"])
+    if fails:
+        assert isinstance(result.exception, ValueError | OSError)
+        return str(result.exception)
+    if result.exception:
+        raise result.exception
+    return json.loads(result.stdout)
+
+
+@pytest.fixture
+def crops(people):
+    return shutil.copytree(people / "Market-1501-v15.09.15/bounding_box_test", Path("crops"))
+
+
+@pytest.mark.parametrize("method", ["mrmae", "spcl"])
+def test_embed_gives_the_runners_features(runs, method):
+    runner = runs[method]
+    with torch.no_grad():
+        sample = runner.model.eval().test_step(first_batch(runner))[0]
+    convert(Path(runner.work_dir), Path("small.safetensors"))
+    for weights in (runner.work_dir, "small.safetensors"):
+        saved = np.load(mmext("embed", weights, Path(sample.img_path).parent)["features"])
+        row = saved["features"][saved["paths"].tolist().index(sample.img_path)]
+        expected = sample.feature if method == "mrmae" else sample.pred_feature
+        np.testing.assert_allclose(row, expected.cpu(), atol=1e-4)
+
+
+def test_inferencers_alternate_and_leave_the_scope_alone(runs, crops):
+    with DefaultScope.overwrite_default_scope("mmseg"):
+        both = FeatureInferencer(runs["mrmae"].work_dir), ReIDInferencer(runs["spcl"].work_dir)
+        assert_close(*([inferencer(crops) for inferencer in both] for _ in range(2)))
+        assert DefaultScope.get_current_instance().scope_name == "mmseg"
+
+
+def test_segment_gives_the_runners_mask_and_joins_classes(runs):
+    runner = runs["svf"]
+    sample = runner.model.eval().test_step(first_batch(runner))[0]
+    (support,) = sample.support_paths
+    labels = np.asarray(Image.open(support.replace("images", "masks").replace(".jpg", ".png")))
+    own = labels == CLASSES.index(sample.class_name) + 1
+    Image.fromarray(own).save("own.png")
+    Image.fromarray((labels > 0) & ~own).save("other.png")
+    result = mmext(
+        "segment", runner.work_dir, sample.img_path, "--image", support, "--mask", "own.png"
+    )
+    alone = np.asarray(
+        Image.open(Path(result["masks"], Path(sample.img_path).with_suffix(".png").name))
+    )
+    assert 0.2 < alone.mean() < 0.8
+    assert (alone == sample.pred_sem_seg.data[0].cpu().numpy()).mean() > 0.99
+
+    inferencer, calls = FewShotInferencer(runner.work_dir), []
+    supports = dict(own=[(support, "own.png")], other=[(support, "other.png")] * 2)
+    (other,) = inferencer(sample.img_path, dict(other=supports["other"]))
+    inferencer.model.backbone.register_forward_hook(lambda *_: calls.append(1))
+    joined, *_ = inferencer([sample.img_path] * 3, supports)
+    assert len(calls) == 2 + 3
+    np.testing.assert_array_equal(joined > 0, (alone | other) > 0)
+    assert (joined[(other > 0) & (alone == 0)] == 2).all()
+    assert (joined[(other == 0) & (alone > 0)] == 1).all()
+
+
+def test_search_ranks_by_cosine_and_keeps_names_as_text(runs, crops):
+    hostile = Path('=1+1/<img src=x onerror="a">&, \'é.jpg')
+    hostile.parent.mkdir()
+    shutil.copy(original := min(crops.iterdir()), hostile)
+    result = mmext("search", runs["spcl"].work_dir, hostile.parent, crops, "--top", 3)
+    rows = list(csv.DictReader(Path(result["table"]).read_text("utf-8-sig").splitlines()))
+    inferencer, gallery = ReIDInferencer(runs["spcl"].work_dir), sorted(crops.iterdir())
+    order = (inferencer(gallery) @ inferencer(hostile)[0]).argsort(descending=True)[:3]
+    assert [Path(row["match"]) for row in rows] == [gallery[i] for i in order]
+    assert (rows[0]["query"], rows[0]["match"]) == (f"./{hostile}", str(original))
+    assert original not in dict(inferencer.search(original, crops)[original])
+
+    sources, text, parser = [], [], HTMLParser()
+    parser.handle_starttag = lambda tag, pairs: sources.extend(v for k, v in pairs if k == "src")
+    parser.handle_data = text.append
+    parser.feed(Path(result["page"]).read_text("utf-8"))
+    assert [source[:11] for source in sources] == ["data:image/"] * 4
+    assert f"query\n{hostile.name}" in text
+
+
+def test_the_gallery_index_follows_files_and_model(runs, crops):
+    inferencer, counts, index = ReIDInferencer(runs["spcl"].work_dir), [], Path("index.safetensors")
+    inferencer.model.backbone.register_forward_hook(lambda _, args, __: counts.append(len(args[0])))
+    query, changed, removed, *rest = sorted(crops.iterdir())
+
+    def embedded():
+        counts.clear()
+        stored, count = inferencer.search(query, crops, 99, index)[query], sum(counts) - 1
+        assert dict(stored) == pytest.approx(
+            dict(inferencer.search(query, crops, 99)[query]), abs=1e-4
+        )
+        return count
+
+    assert (embedded(), embedded()) == (len(rest) + 3, 0)
+    shutil.copy2(rest[-1], changed)
+    removed.unlink()
+    assert embedded() == 1
+    inferencer.model.neck.feat_bn.bias.data += 1
+    assert embedded() == len(rest) + 2
+
+
+def test_cluster_finds_repeated_pictures(runs, crops):
+    Path("many").mkdir()
+    for i, count in enumerate((7, 9, 8)):
+        for j in range(count):
+            shutil.copy(sorted(crops.iterdir())[5 * i], f"many/{i}_{j}.jpg")
+    sweep = mmext("cluster", runs["spcl"].work_dir, "many", "--k1", 7, "--eps", 0.5, "--eps", 0.7)
+    assert [row["eps"] for row in sweep["radii"]] == [0.5, 0.7]
+    assert not Path("work_dirs").exists()
+    result = mmext("cluster", runs["spcl"].work_dir, "many", "--k1", 7)
+    rows = csv.DictReader(Path(result["table"]).read_text("utf-8-sig").splitlines())
+    assert {(Path(row["path"]).name[0], row["identity"]) for row in rows} == {
+        ("0", "2"),
+        ("1", "0"),
+        ("2", "1"),
+    }
+    assert len(list(Path(result["sheets"]).iterdir())) == 3
+
+
+def test_reconstruct_keeps_namesakes_apart(runs):
+    Path("in/sub").mkdir(parents=True)
+    for name in ("a.jpg", "a.png", "sub/b.1.jpg"):
+        Image.effect_noise((50, 70), 40).save(f"in/{name}")
+    folder = Path(mmext("reconstruct", runs["mrmae"].work_dir, "in")["folder"])
+    assert {str(p.relative_to(folder)) for p in folder.rglob("*.png")} == {
+        "a.jpg.png",
+        "a.png.png",
+        "sub/b.1.png",
+    }
+
+
+def test_mistakes_are_named_and_overwrite_nothing(runs, crops):
+    Path("mine").mkdir()
+    Path("mine/results.csv").write_text("precious")
+    search = ["search", runs["spcl"].work_dir, crops, crops]
+    assert "holds other files" in mmext(*search, "--out", "mine", fails=True)
+    assert "would mix with the input" in mmext(*search, "--out", crops / "out", fails=True)
+    assert "Cannot use the device" in mmext(*search, "--device", "cuda:99", fails=True)
+    assert "holds a MRMAE" in mmext("cluster", runs["mrmae"].work_dir, crops, fails=True)
+    assert Path("mine/results.csv").read_text() == "precious"
+
+
+def onnx_output(weights, *options, **inputs):
+    assert mmext("export", weights, "a.onnx", *options)["largest_difference"] < 1e-3
+    return onnxruntime.InferenceSession("a.onnx").run(
+        None, {k: v.float().numpy() for k, v in inputs.items()}
+    )[0]
+
+
+def test_the_exported_embedder_takes_plain_rgb(runs, crops):
+    path = min(crops.iterdir())
+    rgb = Image.fromarray(read_image(path)[..., ::-1]).resize((16, 32), Image.Resampling.BICUBIC)
+    found = onnx_output(
+        runs["spcl"].work_dir, images=torch.tensor(np.array(rgb)).permute(2, 0, 1)[None]
+    )
+    np.testing.assert_allclose(found, ReIDInferencer(runs["spcl"].work_dir)(path), atol=1e-4)
+
+
+def test_the_exported_classifier(shapes):
+    runner = make_runner(
+        FINETUNE, "run", {"data_root": str(shapes), "checkpoint": None, "train_cfg.max_epochs": 1}
+    )
+    torch.nn.init.normal_(runner.train().head.fc.weight, std=0.3)
+    runner.save_checkpoint("run", "epoch_2.pth")
+    batch = first_batch(runner)
+    found = onnx_output("run", images=batch["inputs"].flip(1))
+    expected = torch.stack([sample.pred_score for sample in runner.model.eval().test_step(batch)])
+    np.testing.assert_allclose(found, expected.detach().cpu(), atol=1e-4)
+
+
+@pytest.mark.parametrize("head", ["baseline_r50-in1k", "pfenet_r50-in1k", "bam_r50-psp"])
+def test_the_exported_few_shot_segmentor(scenes, resnet_file, head):
+    config = f"svf/own/svf_{head}_1xb8-50e_own.py"
+    options = svf.quick(config, scenes, resnet_file, **{"test_dataloader.dataset.shots": 2})
+    runner = make_runner(config, "run", options)
+    for backbone in filter(None, (runner.model.backbone, runner.model.base_backbone)):
+        backbone.load_state_dict(torch.load(resnet_file))
+    runner.save_checkpoint("run", "epoch_1.pth", save_optimizer=False, save_param_scheduler=False)
+    batch = first_batch(runner)
+    rgb = {key: batch["inputs"][key].flip(-3) for key in ("query", "supports")}
+    found = onnx_output("run", "--shots", 2, **{**batch["inputs"], **rgb})
+    with torch.no_grad():
+        expected = runner.model.eval()(runner.model.data_preprocessor(batch)["inputs"])
+    np.testing.assert_allclose(found, expected.cpu(), atol=1e-4)
+
+
+def test_a_copied_config_trains_logs_to_tensorboard_and_tests(shapes):
+    name = Path(FINETUNE).stem
+    assert name in mmext("configs", "mrmae/folder")["config"]
+    assert f"Did you mean {name}?" in mmext("train", name[:-1], fails=True)
+    mmext("configs", name, "--out", "mine.py")
+    assert "_base_" not in Path("mine.py").read_text()
+    edits = f"\ndata_root = '{shapes}'\ncheckpoint = None\ntrain_cfg['max_epochs'] = 1\n"
+    edits += "visualizer['vis_backends'] = [dict(type='TensorboardVisBackend')]\n"
+    Path("mine.py").write_text(Path("mine.py").read_text() + edits)
+    trained = mmext("train", "mine.py", "--work-dir", "run")
+    assert list(Path("run").rglob("events.out.tfevents*"))
+    assert mmext("test", "mine.py", "run")["accuracy/top1"] == trained["accuracy/top1"]
+
+
+def test_every_command_has_an_example():
+    names = [
+        c.name or c.callback.__name__
+        for g in app.registered_groups
+        for c in g.typer_instance.registered_commands
+    ]
+    assert len(names) == 15
+    for name in names:
+        assert f"Example: mmext {name}" in CliRunner().invoke(app, [name, "--help"]).output
