@@ -20,6 +20,7 @@ def score(data_root: Path, train: str, fold: int, wrong: bool, work_dir: Path) -
         {
             "data_root": str(data_root),
             "size": (113, 289),
+            "train_cfg.max_epochs": 3,
             "model.backbone.tuning.train": train,
             "test_dataloader.dataset.wrong_supports": wrong,
             **dict.fromkeys(("val_dataloader", "val_evaluator", "val_cfg")),

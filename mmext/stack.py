@@ -1,6 +1,8 @@
 """Whether the installed toolboxes can run a plugin, and the command that mends them if not."""
 
+import io
 import re
+from contextlib import redirect_stdout
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
@@ -41,7 +43,20 @@ def register(feature: str, package: str) -> None:
     require(feature)
     import_module("mmext.engine")
     for part in ("datasets", "engine", "evaluation", "models"):
-        import_module(f"{package}.{part}")
+        _import_quietly(f"{package}.{part}")
+
+
+def _import_quietly(name: str) -> None:
+    """OneDL's toolboxes warn on import about parts that we never use."""
+    from mmengine.logging import MMLogger
+
+    logger = MMLogger.get_current_instance()  # made now, so that it keeps the real stdout
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        with redirect_stdout(io.StringIO()):
+            import_module(name)
+    finally:
+        logger.disabled = was_disabled
 
 
 def require(feature: str) -> None:
@@ -65,7 +80,10 @@ def require_module(module: str, feature: str) -> None:
             f"{feature} needs {module}, which is not installed. Run: {_install(module)}"
         )
     try:
-        import_module(module if module in ("mmengine", "mmcv") else f"{module}.models")
+        if module in ("mmengine", "mmcv"):
+            import_module(module)
+        else:
+            _import_quietly(f"{module}.models")
     except (ImportError, AssertionError) as error:
         raise StackError(f"{feature} needs {module}, {_explain(module, error)}") from error
 

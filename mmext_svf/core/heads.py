@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -43,10 +44,16 @@ class PrototypeHead(nn.Module):
 
     Args:
         in_channels: Of the backbone's three outputs f2, f3 and f4.
+        foreground_share: The foreground probability that the classifiers start at. From the
+            papers' one half, the first steps of Adam kill the units that vote for foreground, and
+            the head then never predicts any.
     """
 
-    def __init__(self, in_channels: Sequence[int], channels: int) -> None:
+    def __init__(
+        self, in_channels: Sequence[int], channels: int, foreground_share: float | None = None
+    ) -> None:
         super().__init__()
+        self.foreground_share = foreground_share
         self.in_channels = tuple(in_channels)
         self.down_query, self.down_supp = (
             nn.Sequential(*_conv(in_channels[0] + in_channels[1], channels), nn.Dropout2d(0.5))
@@ -76,6 +83,13 @@ class PrototypeHead(nn.Module):
         prototypes = (supports.prototypes[..., None] * weights).sum(1)[..., None]
         return self.decode(query, prototypes, (priors * weights).sum(1, keepdim=True))
 
+    def _classifier(self, channels: int) -> nn.Sequential:
+        logits = nn.Conv2d(channels, 2, 1)
+        if (share := self.foreground_share) is not None:
+            odds = torch.tensor([1 - share, share]).log()
+            logits.bias = nn.Parameter(odds - odds.mean())
+        return nn.Sequential(*_conv(channels, channels, 3), nn.Dropout2d(0.1), logits)
+
     def _reduce(self, layer: nn.Module, features: Sequence[Tensor]) -> Tensor:
         found = tuple(x.shape[1] for x in features)
         if found != self.in_channels:
@@ -89,13 +103,13 @@ class PrototypeHead(nn.Module):
 class Baseline(PrototypeHead):
     """BAM's meta learner alone: the SVF paper's baseline."""
 
-    def __init__(self, in_channels: Sequence[int], channels: int = 256) -> None:
-        super().__init__(in_channels, channels)
+    def __init__(self, in_channels: Sequence[int], channels: int = 256, **kwargs: Any) -> None:
+        super().__init__(in_channels, channels, **kwargs)
         self.init_merge = _conv(2 * channels + 1, channels)
         self.ASPP_meta = _ASPP(channels)
         self.res1_meta = _conv(5 * channels, channels)
         self.res2_meta = _Residual(channels)
-        self.cls_meta = _classifier(channels)
+        self.cls_meta = self._classifier(channels)
 
     def decode(self, query: Tensor, prototypes: Tensor, priors: Tensor) -> Prediction:
         x = self.ASPP_meta(self.init_merge(_concat(query, prototypes, priors)))
@@ -114,16 +128,17 @@ class PFENet(PrototypeHead):
         in_channels: Sequence[int],
         channels: int = 256,
         bins: Sequence[float] = (60, 30, 15, 8),
+        **kwargs: Any,
     ) -> None:
-        super().__init__(in_channels, channels)
+        super().__init__(in_channels, channels, **kwargs)
         self.bins = bins
         self.init_merge = nn.ModuleList(_conv(2 * channels + 1, channels) for _ in bins)
         self.alpha_conv = nn.ModuleList(_conv(2 * channels, channels) for _ in bins[1:])
         self.beta_conv = nn.ModuleList(_Residual(channels) for _ in bins)
-        self.inner_cls = nn.ModuleList(_classifier(channels) for _ in bins)
+        self.inner_cls = nn.ModuleList(self._classifier(channels) for _ in bins)
         self.res1 = _conv(len(bins) * channels, channels)
         self.res2 = _Residual(channels)
-        self.cls = _classifier(channels)
+        self.cls = self._classifier(channels)
 
     def decode(self, query: Tensor, prototypes: Tensor, priors: Tensor) -> Prediction:
         scales: list[Tensor] = []
@@ -148,8 +163,10 @@ class BAM(Baseline):
         shots: Supports per episode. The weighting of several is learnt for this number.
     """
 
-    def __init__(self, in_channels: Sequence[int], channels: int = 256, shots: int = 1) -> None:
-        super().__init__(in_channels, channels)
+    def __init__(
+        self, in_channels: Sequence[int], channels: int = 256, shots: int = 1, **kwargs: Any
+    ) -> None:
+        super().__init__(in_channels, channels, **kwargs)
         self.shots = shots
         self.gram_merge, self.cls_merge = (nn.Conv2d(2, 1, 1, bias=False) for _ in range(2))
         for merge in (self.gram_merge, self.cls_merge):
@@ -221,12 +238,6 @@ def _conv(
     padding = dilation * (size // 2)
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, size, 1, padding, dilation, bias=bias), nn.ReLU(True)
-    )
-
-
-def _classifier(channels: int) -> nn.Sequential:
-    return nn.Sequential(
-        *_conv(channels, channels, 3), nn.Dropout2d(0.1), nn.Conv2d(channels, 2, 1)
     )
 
 

@@ -78,6 +78,8 @@ class FewShotMetric(BaseMetric):
                 f"No episode drew {name_some(absent)}, which mIoU leaves out. Use more episodes."
             )
             print_log(message, "current", logging.WARNING)
+        if not any(scores.values()):
+            print_log("No foreground was found: train for more steps.", "current", logging.WARNING)
         if self.output_dir:
             export = dict(version=EPISODES_VERSION, protocol=protocol, episodes=results)
             Path(self.output_dir, "episodes.json").write_text(json.dumps(export, indent=1))

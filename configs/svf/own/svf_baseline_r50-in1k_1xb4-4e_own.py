@@ -6,5 +6,4 @@ model = dict(backbone=dict(backbone=dict(output_stride=16)), decode_head=dict(ch
 train_dataloader = dict(batch_size=4, num_workers=0)
 val_dataloader = dict(batch_size=4, num_workers=0)
 test_dataloader = dict(batch_size=4, num_workers=0)
-optim_wrapper = dict(optimizer=dict(lr=2e-3))
 train_cfg = dict(max_epochs=4)

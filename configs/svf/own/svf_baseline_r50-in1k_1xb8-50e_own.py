@@ -10,7 +10,10 @@ data_root = "data/my_masks"
 classes = None  # names for the mask values 1, 2, ...; default: classes.txt, or the folders' names
 novel_classes = None  # the names to test on; default: the fold-th quarter of the classes
 
-model = dict(backbone=dict(tuning=dict(stages=(3, 4))))
+model = dict(backbone=dict(tuning=dict(stages=(3, 4))), decode_head=dict(foreground_share=0.12))
 train_cfg = dict(max_epochs=50)
 # The paper's SGD needs thousands of steps to start; a few hundred pictures do not give them.
-optim_wrapper = dict(optimizer=dict(_delete_=True, type="AdamW", lr=1e-3))
+optim_wrapper = dict(
+    optimizer=dict(_delete_=True, type="AdamW", lr=1e-3),
+    paramwise_cfg=dict(custom_keys={"_factors.S": dict(lr_mult=1.0)}),
+)
