@@ -87,6 +87,11 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
         return cv2.cvtColor(np.asarray(image.convert("RGB")), cv2.COLOR_RGB2BGR)
 
 
+def list_files(folder: Path) -> list[str]:
+    """Return all files under ``folder`` but the hidden ones and those of file managers."""
+    return list(_walk(str(folder)))
+
+
 def has_images(folder: Path) -> bool:
     return any(map(_is_image, _walk(str(folder))))
 

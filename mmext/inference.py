@@ -1,5 +1,6 @@
 """What the inferencers share: a model from a checkpoint alone, and pictures in batches."""
 
+import ast
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -32,7 +33,7 @@ def list_pictures(inputs: Pictures) -> list[Path]:
 
 
 def inference_settings(checkpoint: Any, config: StrPath | None = None) -> dict[str, Any]:
-    """Return the ``model`` and the test ``pipeline`` of ``config``, or else of the checkpoint."""
+    """Return ``model``, test ``pipeline`` and ``clustering`` of ``config`` or the checkpoint."""
     meta = checkpoint.get("meta", {}) if isinstance(checkpoint, Mapping) else {}
     if config is not None:
         resolve(loaded := Config.fromfile(config))
@@ -40,11 +41,12 @@ def inference_settings(checkpoint: Any, config: StrPath | None = None) -> dict[s
     elif isinstance(meta.get("cfg"), str):
         cfg = parse_config(meta["cfg"])
     elif meta.get("inference"):
-        return meta["inference"]
+        return ast.literal_eval(meta["inference"])
     else:
         raise ValueError("The checkpoint carries no config: pass the one that fits it as config.")
     pipelines = [s["pipeline"] for s in sections(cfg.get("test_dataloader")) if "pipeline" in s]
-    return dict(model=cfg["model"], pipeline=next(iter(pipelines), None))
+    clustering = cfg.get("default_hooks", {}).get("memory")
+    return dict(model=cfg["model"], pipeline=next(iter(pipelines), None), clustering=clustering)
 
 
 class Inferencer:

@@ -57,7 +57,7 @@ def export_onnx(
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     largest = 0.0
     for rows in (slice(2, None), slice(1)):
-        with torch.no_grad():
+        with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             expected = network(*(value[rows] for value in inputs.values())).cpu().numpy()
         (found,) = session.run(None, {k: value[rows].cpu().numpy() for k, value in inputs.items()})
         difference = float(np.abs(found - expected).max())

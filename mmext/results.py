@@ -3,59 +3,93 @@
 import csv
 import json
 import os
+import re
 import shutil
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
+from mmext.checkpoints import written_whole
+from mmext.images import list_files
+from mmext.messages import name_some
+
 FORMAT_VERSION = 1
-_MARKER = ".mmext.json"
+_RECORD = ".mmext.json"
 
 
-def results_folder(folder: Path, command: str, inputs: Iterable[Path]) -> Path:
-    """Return ``folder``, which must be new, empty, or hold this command's earlier results.
+@contextmanager
+def new_results(
+    folder: Path, command: str, inputs: Iterable[Path], cache: str = ""
+) -> Iterator[Path]:
+    """Yield an empty folder, whose files replace the results in ``folder`` if all goes well.
+
+    Args:
+        cache: A file in ``folder`` that the command keeps up itself.
 
     Raises:
-        ValueError: Also if it is, or lies in, one of the ``inputs``, or holds one.
+        ValueError: If ``folder`` overlaps an input, or holds anything but this command's earlier
+            results, as it wrote them.
     """
-    folder = folder.expanduser()
     own = folder.resolve()
-    for path in (path.expanduser().resolve() for path in inputs):
+    for path in (path.resolve() for path in inputs):
         if path.is_relative_to(own) or own.is_relative_to(path):
             raise ValueError(f"The results would mix with the input {path}. Choose another --out.")
-    marker = folder / _MARKER
-    ours = marker.is_file() and json.loads(marker.read_text())["command"] == command
-    if not ours and folder.is_dir() and any(folder.iterdir()):
-        raise ValueError(f"{folder} holds other files than this command's. Choose another --out.")
     folder.mkdir(parents=True, exist_ok=True)
-    marker.write_text(json.dumps(dict(version=FORMAT_VERSION, command=command)))
-    return folder
+    record = json.loads((folder / _RECORD).read_text()) if (folder / _RECORD).is_file() else {}
+    written = record["files"] if record.get("command") == command else {}
+    earlier = {name: stamp for name, stamp in _stamps(folder).items() if name != cache}
+    if foreign := [name for name, stamp in earlier.items() if written.get(name) != stamp]:
+        raise ValueError(
+            f"{folder} holds other files than this command's, or changed ones: "
+            f"{name_some(foreign, 3)}. Choose another --out."
+        )
+    stage = folder / ".partial"
+    shutil.rmtree(stage, ignore_errors=True)
+    stage.mkdir()
+    try:
+        yield stage
+        files = _stamps(stage)
+        for name in earlier:
+            (folder / name).unlink()
+        with written_whole(folder / _RECORD) as partial:
+            partial.write_text(
+                json.dumps(dict(version=FORMAT_VERSION, command=command, files=files))
+            )
+        for name in files:
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (stage / name).replace(folder / name)
+    finally:
+        shutil.rmtree(stage)
 
 
-def emptied(folder: Path) -> Path:
-    """Remove the earlier results in a subfolder of a ``results_folder``."""
-    if folder.exists():
-        shutil.rmtree(folder)
-    folder.mkdir()
-    return folder
+def _stamps(folder: Path) -> dict[str, list[int]]:
+    stats = {name: (folder / name).stat() for name in list_files(folder)}
+    return {name: [stat.st_size, stat.st_mtime_ns] for name, stat in stats.items()}
 
 
 def output_names(paths: Sequence[Path], root: Path) -> list[str]:
-    """Name each result like its picture under ``root``. Namesakes keep their suffixes."""
-    names = [path.relative_to(root) if path != root else Path(path.name) for path in paths]
-    stems = Counter(str(name.with_suffix("")).lower() for name in names)
-    return [
-        str(name.with_suffix("") if stems[str(name.with_suffix("")).lower()] == 1 else name)
-        for name in names
+    """Name each result like its picture under ``root``. If two would clash, all keep suffixes."""
+    names = [
+        path.relative_to(root) if path != root else Path(path.name.lstrip(".")) for path in paths
     ]
+    stems = [str(name.with_suffix("")) for name in names]
+    clash = max(Counter(map(str.lower, stems)).values()) > 1
+    return list(map(str, names)) if clash else stems
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a table in which no spreadsheet takes a file's name for a formula."""
+    """Write a table in which no spreadsheet takes a file's name for a formula.
+
+    A path that would start one gets ``./`` ahead. Where a spreadsheet that splits at semicolons
+    or tabs would find one inside a path, an apostrophe goes ahead of it.
+    """
 
     def cell(value: object) -> object:
-        risky = isinstance(value, Path) and str(value).lstrip().startswith(("=", "+", "-", "@"))
-        return f"{os.curdir}{os.sep}{value}" if risky else value
+        if not isinstance(value, Path):
+            return value
+        text = re.sub(r"^(?=\s*[=+\-@])", f"{os.curdir}/", str(value))
+        return re.sub(r"(?<=[;\t\r\n])(?=[ \"]*[=+\-@])", "'", text)
 
     with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
         csv.writer(file).writerows([header, *([cell(value) for value in row] for row in rows)])

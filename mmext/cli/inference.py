@@ -71,11 +71,11 @@ def cluster(
     pictures: Pictures,
     eps: Annotated[
         list[float] | None,
-        typer.Option(help="The radius, 0.6. Repeat it to compare, writing nothing."),
+        typer.Option(help="The radius; default: the run's. Repeat it to only compare."),
     ] = None,
     k1: Annotated[
-        int, typer.Option(help="Neighbours; lower it if identities have few crops.")
-    ] = 30,
+        int | None, typer.Option(help="Neighbours; default: the run's. Lower it for few crops.")
+    ] = None,
     out: Out = Path("work_dirs/cluster"),
     config: ForeignConfig = None,
     device: Device = None,
@@ -89,7 +89,7 @@ def cluster(
     with reporting(as_json) as result:
         from mmext.commands.reid import cluster
 
-        result |= cluster(model, pictures, eps or [0.6], k1, out)
+        result |= cluster(model, pictures, eps, k1, out)
 
 
 @app.command()

@@ -8,7 +8,7 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from mmext.cli.options import Config, DataRoot, Device, Json, Weights, load_config, reporting
+from mmext.cli.options import Config, DataRoot, Device, Json, load_config, reporting
 from mmext.launch import run_toolbox_script
 from mmext.shipped import CONFIGS, find_config, shipped_configs
 
@@ -21,7 +21,7 @@ _RUNNER_KEYS = ("_cfg", "_dataloader", "_evaluator", "_hooks")
 def train(
     context: typer.Context, config: Config, device: Device = None, as_json: Json = False
 ) -> None:
-    """Train. Other options, such as --work-dir, --resume and --amp, go to the toolbox's script.
+    """Train. CONFIG -h lists the toolbox's options, such as --work-dir, --resume and --amp.
 
     Example: mmext train spcl_r50_1xb64-50e_own --cfg-options data_root=crops
     """
@@ -32,15 +32,15 @@ def train(
 def score(
     context: typer.Context,
     config: Config,
-    weights: Weights,
+    weights: Annotated[str, typer.Argument(help="A checkpoint, its URL, or a work directory.")],
     device: Device = None,
     as_json: Json = False,
 ) -> None:
-    """Score a checkpoint. Other options, such as --out and --show-dir, go to the toolbox's script.
+    """Score a checkpoint. CONFIG WEIGHTS -h lists the toolbox's options, such as --show-dir.
 
     Example: mmext test spcl_r50_1xb64-50e_market1501 work_dirs/run --json
     """
-    _run("test", [str(find_config(config)), str(weights), *context.args], device, as_json)
+    _run("test", [str(find_config(config)), weights, *context.args], device, as_json)
 
 
 def _run(

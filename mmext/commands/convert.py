@@ -42,6 +42,8 @@ def convert(source: Path, target: Path, num_heads: int | None = None) -> Convers
     if under_prefix(state, "backbone.") and "meta" in checkpoint:
         result, report = _strip(state)
         meta = _shareable(checkpoint)
+        if under_prefix(state, "task."):
+            report.notes.append("Teachers are not stored: reconstruct downloads them by name.")
     elif any("blocks3.0." in key for key in state):
         result, report = _from_convmae(state, source, num_heads)
     elif under_prefix(state, "base.0."):
@@ -74,13 +76,13 @@ def _shareable(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
 
     meta = checkpoint["meta"]
     classes = {k: v for k, v in meta.get("dataset_meta", {}).items() if k in _CLASS_KEYS}
-    settings = inference_settings(checkpoint) if meta.keys() & {"cfg", "inference"} else None
+    settings = inference_settings(checkpoint) if meta.get("cfg") or meta.get("inference") else None
     for section in sections(settings):
         section.update(dict.fromkeys(section.keys() & _LOCAL_FILES))
         section.pop("partners", None)
         if isinstance(section.get("pretrained"), str) and re.search(r"[/.]", section["pretrained"]):
             section["pretrained"] = False
-    return {"dataset_meta": classes, "inference": settings}
+    return {"dataset_meta": classes, "inference": settings and repr(settings)}  # JSON has no tuples
 
 
 def _from_convmae(

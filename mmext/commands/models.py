@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mmext.checkpoints import read_checkpoint, written_whole
+from mmext.checkpoints import read_checkpoint
 from mmext.inference import inference_settings, list_pictures
-from mmext.results import FORMAT_VERSION, emptied, output_names, results_folder
+from mmext.results import FORMAT_VERSION, new_results, output_names
 
 _INFERENCERS = {
     "FewShotSegmentor": ("mmext_svf", "FewShotInferencer"),
@@ -34,22 +34,21 @@ def embed(model: Sequence[Any], pictures: Path, out: Path) -> dict[str, Any]:
         _inferencer(model, ("MRMAE", "ImageClassifier", "SpCL")),
         list_pictures(pictures),
     )
-    target = results_folder(out, "embed", [pictures]) / "features.npz"
-    features = inferencer(paths).numpy()
-    with written_whole(target) as partial, partial.open("wb") as file:
-        np.savez(file, version=FORMAT_VERSION, paths=list(map(str, paths)), features=features)
-    return {"pictures": len(paths), "width": features.shape[1], "features": target}
+    with new_results(out, "embed", [pictures]) as stage:
+        features, names = inferencer(paths).numpy(), list(map(str, paths))
+        np.savez(stage / "features.npz", version=FORMAT_VERSION, paths=names, features=features)
+    return {"pictures": len(paths), "width": features.shape[1], "features": out / "features.npz"}
 
 
 def reconstruct(model: Sequence[Any], pictures: Path, out: Path) -> dict[str, Any]:
     from mmext_mrmae.apis import ReconstructionInferencer
 
     inferencer, paths = ReconstructionInferencer(*model), list_pictures(pictures)
-    folder = emptied(results_folder(out, "reconstruct", [pictures]) / "pictures")
-    for name, picture in zip(output_names(paths, pictures), inferencer(paths), strict=True):
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        Image.fromarray(picture).save(folder / f"{name}.png")
-    return {"pictures": len(paths), "folder": folder}
+    with new_results(out, "reconstruct", [pictures]) as stage:
+        for name, picture in zip(output_names(paths, pictures), inferencer(paths), strict=True):
+            (stage / name).parent.mkdir(parents=True, exist_ok=True)
+            Image.fromarray(picture).save(stage / f"{name}.png")
+    return {"pictures": len(paths), "folder": out}
 
 
 def export(model: Sequence[Any], target: Path, shots: int | None) -> dict[str, Any]:

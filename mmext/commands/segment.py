@@ -10,9 +10,11 @@ from PIL import Image
 
 from mmext.images import read_image
 from mmext.inference import list_pictures
-from mmext.results import emptied, output_names, results_folder
+from mmext.results import new_results, output_names
 from mmext_svf.apis import FewShotInferencer
 from mmext_svf.core.pictures import overlay
+
+_PALETTE = np.vstack([[0, 0, 0], colormaps["tab10"](np.arange(255) % 10, bytes=True)[:, :3]])
 
 
 def segment(
@@ -25,25 +27,28 @@ def segment(
     paths = list_pictures(queries)
     label_maps = FewShotInferencer(*model)(paths, supports)
     given = [path for examples in supports.values() for pair in examples for path in pair]
-    out = results_folder(out, "segment", [queries, *given])
-    masks, overlays = emptied(out / "masks"), emptied(out / "overlays")
-    (out / "classes.txt").write_text("".join(f"{name}\n" for name in supports), "utf-8")
-    palette = np.vstack([[0, 0, 0], colormaps["tab10"](np.arange(255) % 10, bytes=True)[:, :3]])
     found = np.zeros(len(supports) + 1, int)
-    for path, name, labels in zip(paths, output_names(paths, queries), label_maps, strict=True):
-        picture = read_image(path)[..., ::-1]
-        for label in np.unique(labels[labels > 0]):
-            picture = overlay(picture, labels == label, palette[label])
-            found[label] += 1
-        mask = Image.fromarray(labels)
-        mask.putpalette(palette.ravel().tolist())
-        for image, target in (
-            (mask, masks / f"{name}.png"),
-            (Image.fromarray(picture), overlays / f"{name}.jpg"),
-        ):
-            target.parent.mkdir(parents=True, exist_ok=True)
-            image.save(target)
+    with new_results(out, "segment", [queries, *given]) as stage:
+        (stage / "classes.txt").write_text("".join(f"{name}\n" for name in supports), "utf-8")
+        for path, name, labels in zip(paths, output_names(paths, queries), label_maps, strict=True):
+            _save(stage, name, read_image(path)[..., ::-1], labels)
+            found[np.unique(labels)] += 1
     classes = [
         dict(value=i, name=name, pictures=int(found[i])) for i, name in enumerate(supports, 1)
     ]
-    return {"pictures": len(paths), "classes": classes, "masks": masks, "overlays": overlays}
+    return dict(
+        pictures=len(paths), classes=classes, masks=out / "masks", overlays=out / "overlays"
+    )
+
+
+def _save(folder: Path, name: str, picture: np.ndarray, labels: np.ndarray) -> None:
+    for label in np.unique(labels[labels > 0]):
+        picture = overlay(picture, labels == label, _PALETTE[label])
+    mask = Image.fromarray(labels)
+    mask.putpalette(_PALETTE.ravel().tolist())
+    for image, target in (
+        (mask, f"masks/{name}.png"),
+        (Image.fromarray(picture), f"overlays/{name}.jpg"),
+    ):
+        (folder / target).parent.mkdir(parents=True, exist_ok=True)
+        image.save(folder / target)

@@ -79,6 +79,7 @@ class MMExtRunner(Runner):
     def train(self) -> nn.Module:
         self._training = True
         try:
+            self.dump_config()
             with self._own_scope():
                 return super().train()
         finally:
@@ -152,10 +153,13 @@ class MMExtRunner(Runner):
 
     @master_only
     def dump_config(self) -> None:
-        """Users resume from this copy, so a kill or a full disk must not leave half of it."""
+        """Users resume from this copy, so only training replaces it, and never halfway."""
         name = Path(self.cfg.filename or f"{self.timestamp}.py").with_suffix(".py").name
-        with written_whole(Path(self.work_dir, name)) as partial:
-            partial.write_text(self.cfg.pretty_text, "utf-8")
+        path = Path(self.work_dir, name)
+        is_source = self.cfg.filename and path.resolve() == Path(self.cfg.filename).resolve()
+        if not path.exists() or (self._training and not is_source):
+            with written_whole(path) as partial:
+                partial.write_text(self.cfg.pretty_text, "utf-8")
 
 
 class _Uncopied:

@@ -13,12 +13,18 @@ from torch import Tensor
 from mmext.inference import Inferencer, Pictures, list_pictures
 from mmext.onnx import Normalised, export_onnx
 from mmext.seeding import seeded
+from mmext_mrmae.core.arch import get_arch
 from mmext_mrmae.core.picture import draw_pretext
 from mmext_mrmae.models.mrmae import DEFAULT_PREPROCESSOR
 
 
 class _ConvMAEInferencer(Inferencer):
     scope = "mmpretrain"
+
+    def _build(self, cfg: ConfigDict, state: dict[str, Tensor]) -> tuple[Any, dict[str, Tensor]]:
+        if "backbone.pos_embed" not in state:
+            raise ValueError("These weights do not have our key names: run mmext convert first.")
+        return super()._build(cfg, state)
 
     def _transforms(self) -> list[Any]:
         if self.settings.pipeline:
@@ -54,7 +60,7 @@ class FeatureInferencer(_ConvMAEInferencer):
     def _build(self, cfg: ConfigDict, state: dict[str, Tensor]) -> tuple[Any, dict[str, Tensor]]:
         if cfg.type != "MRMAE":
             return super()._build(cfg, state)
-        width = state["backbone.pos_embed"].shape[-1]
+        width = get_arch(cfg.backbone.get("arch", "base")).widths[-1]
         pooled = ConfigDict(
             type="ImageClassifier",
             data_preprocessor={**DEFAULT_PREPROCESSOR, **cfg.get("data_preprocessor", {})},

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -26,9 +26,7 @@ class ReIDInferencer(Inferencer):
 
     def __call__(self, inputs: Pictures, batch_size: int = 64) -> Tensor:
         """Return (pictures, C) unit features on the CPU, in the order of ``list_pictures``."""
-        batches = self.batches(list_pictures(inputs), batch_size)
-        samples = (sample for batch in batches for sample in self.model.predict(batch["inputs"]))
-        return torch.stack([sample.pred_feature for sample in samples]).cpu()
+        return torch.stack([*self._embed(list_pictures(inputs), batch_size)])
 
     def search(
         self, queries: Pictures, gallery: Pictures, top: int = 10, index: Path | None = None
@@ -55,21 +53,31 @@ class ReIDInferencer(Inferencer):
         return rankings
 
     def cluster(
-        self, inputs: Pictures, radii: Sequence[float] = (0.6,), k1: int = 30
-    ) -> list[np.ndarray]:
+        self, inputs: Pictures, radii: Sequence[float] | None = None, k1: int | None = None
+    ) -> dict[float, np.ndarray]:
         """Return, for each radius, each picture's identity: from 0 by falling size, or -1 if alone.
 
+        The radius and ``k1`` default to those that the model was trained with.
         Training's self-paced filter is not applied, since it dissolves a tenth of any clustering.
         """
         features = self(inputs).to(self.device)
+        trained = {"eps": 0.6, "k1": 30, "k2": 6, **(self.settings.get("clustering") or {})}
+        radii, k1 = radii or [trained["eps"]], k1 or trained["k1"]
         results = pseudo_labels_at(
-            features, radii, eps_gap=0, k1=k1, k2=min(k1, 6), independence=False, compactness=False
+            features,
+            radii,
+            eps_gap=0,
+            k1=k1,
+            k2=min(k1, trained["k2"]),
+            independence=False,
+            compactness=False,
         )
-        numbered = []
-        for labels in (result.labels.cpu().numpy() for result in results):
+        numbered = {}
+        for radius, result in zip(radii, results, strict=True):
+            labels = result.labels.cpu().numpy()
             sizes = np.bincount(labels)
             ranks = np.argsort(-sizes, kind="stable").argsort()
-            numbered.append(np.where(sizes[labels] > 1, ranks[labels], -1))
+            numbered[radius] = np.where(sizes[labels] > 1, ranks[labels], -1)
         return numbered
 
     def export(self, path: Path) -> float:
@@ -86,14 +94,23 @@ class ReIDInferencer(Inferencer):
         if index.is_file() and (saved := read_checkpoint(index))["meta"].get("model") == model:
             names = json.loads(saved["state_dict"]["files"].numpy().tobytes())
             rows = dict(zip(names, saved["state_dict"]["features"], strict=True))
+        saved_stamps = set(rows)
+        rows = {stamp: rows[stamp] for stamp in stamps if stamp in rows}
         new = {stamp: path for stamp, path in zip(stamps, paths, strict=True) if stamp not in rows}
-        if new:
-            rows.update(zip(new, self(list(new.values())), strict=True))
-        features = torch.stack([rows[stamp] for stamp in stamps])
-        if new or len(rows) != len(stamps):
-            files = torch.frombuffer(bytearray(json.dumps(stamps).encode()), dtype=torch.uint8)
-            write_export(index, dict(features=features, files=files), dict(model=model))
-        return features
+        try:
+            for stamp, feature in zip(new, self._embed(list(new.values())), strict=True):
+                rows[stamp] = feature
+        finally:  # a damaged picture or an interrupt loses no finished work
+            if rows and rows.keys() != saved_stamps:
+                files = torch.frombuffer(bytearray(json.dumps([*rows]).encode()), dtype=torch.uint8)
+                features = torch.stack([*rows.values()])
+                write_export(index, dict(features=features, files=files), dict(model=model))
+        return torch.stack([rows[stamp] for stamp in stamps])
+
+    def _embed(self, paths: list[Path], batch_size: int = 64) -> Iterator[Tensor]:
+        for batch in self.batches(paths, batch_size):
+            samples = self.model.predict(batch["inputs"])
+            yield from torch.stack([sample.pred_feature for sample in samples]).cpu()
 
     def _fingerprint(self) -> str:
         digest = hashlib.sha256(json.dumps(self.settings.to_dict(), sort_keys=True).encode())

@@ -1,5 +1,6 @@
 """Segmenting new classes from a few examples, with a trained few-shot model."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from mmext.checkpoints import StrPath
 from mmext.images import read_image
 from mmext.inference import Inferencer, Pictures, list_pictures
 from mmext.masks import IGNORE, read_binary_mask
+from mmext.messages import name_some
 from mmext.onnx import export_onnx
 from mmext_svf.core.heads import Supports
 from mmext_svf.core.layers import Factored
@@ -42,7 +44,17 @@ class FewShotInferencer(Inferencer):
         """
         if not 0 < len(supports) < IGNORE or not all(supports.values()):
             raise ValueError(f"Give 1 to {IGNORE - 1} classes, each with a picture and its mask.")
-        encoded = [self._encode(examples) for examples in supports.values()]
+        known = list(self.classes or ())
+        if self.model.base_learner is not None and not set(supports) <= set(known):
+            warnings.warn(
+                f"BAM counts its base classes as background: {name_some(known[1:])}. To segment "
+                "one of them, give the supports its name.",
+                stacklevel=2,
+            )
+        encoded = [
+            (self._encode(examples), torch.tensor([known.index(name) if name in known else 0]))
+            for name, examples in supports.items()
+        ]
         paths = tqdm(list_pictures(queries), unit="picture", delay=2, leave=False)
         return (self._segment(path, encoded) for path in paths)
 
@@ -88,15 +100,15 @@ class FewShotInferencer(Inferencer):
         masks = torch.from_numpy(np.stack([sample["gt_seg_map"] for sample in samples]))
         return self.model.encode_supports(self._tensor(samples)[None], masks[None].to(self.device))
 
-    def _segment(self, path: Path, classes: Sequence[Supports]) -> np.ndarray:
+    def _segment(self, path: Path, classes: Sequence[tuple[Supports, Tensor]]) -> np.ndarray:
         image = read_image(path)
         fitted = self.pipeline(as_sample(image, np.zeros(image.shape[:2], np.uint8)))
         meta = {key: fitted[key] for key in ("ori_shape", "content_shape")}
         features = self.model.encode_query(self._tensor([fitted]))
         surest = torch.zeros(image.shape[:2], device=self.device)
         labels = torch.zeros_like(surest, dtype=torch.uint8)
-        for label, supports in enumerate(classes, 1):
-            prediction = self.model.segment(*features, supports)
+        for label, (supports, own) in enumerate(classes, 1):
+            prediction = self.model.segment(*features, supports, own.to(self.device))
             (sample,) = self.model.to_samples(
                 prediction, fitted["img_shape"], [SegDataSample(metainfo=meta)]
             )

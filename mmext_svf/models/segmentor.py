@@ -140,31 +140,32 @@ class FewShotSegmentor(BaseSegmentor):
             features = self.extract_feat(images.flatten(0, 1))
         return self.decode_head.encode(features, masks)
 
-    def encode_query(
-        self, query: Tensor, own_labels: Tensor | None = None
-    ) -> tuple[Sequence[Tensor], Tensor | None]:
-        """Return the features and, for BAM, the probability of a base class.
-
-        Args:
-            own_labels: In training, the (B,) episodes' classes among the base learner's.
-        """
+    def encode_query(self, query: Tensor) -> tuple[Sequence[Tensor], Tensor | None]:
+        """Return the features and, for BAM, the base learner's logits."""
         features = self.extract_feat(query)
         if self.base_learner is None:
             return features, None
         with torch.no_grad():
             plain = features if self.base_backbone is None else self.base_backbone(query)
-            return features, base_probability(self.base_learner(plain), own_labels)
+            return features, self.base_learner(plain)
 
     def segment(
-        self, features: Sequence[Tensor], base: Tensor | None, supports: Supports
+        self,
+        features: Sequence[Tensor],
+        base: Tensor | None,
+        supports: Supports,
+        own_labels: Tensor | None = None,
     ) -> Prediction:
-        return self.decode_head(features, supports, *([] if base is None else [base]))
+        """``own_labels`` (B,) are the episodes' classes among the base learner's, or 0."""
+        if base is None:
+            return self.decode_head(features, supports)
+        return self.decode_head(features, supports, base_probability(base, own_labels))
 
     def encode_decode(
         self, inputs: dict[str, Tensor], own_labels: Tensor | None = None
     ) -> Prediction:
         supports = self.encode_supports(inputs["supports"], inputs["support_masks"])
-        return self.segment(*self.encode_query(inputs["query"], own_labels), supports)
+        return self.segment(*self.encode_query(inputs["query"]), supports, own_labels)
 
     def _forward(self, inputs: dict[str, Tensor], data_samples: Any = None) -> Tensor:
         return resize(self.encode_decode(inputs).logits, inputs["query"].shape[2:])

@@ -10,6 +10,7 @@ from mmext.checkpoints import read_checkpoint
 from mmext.cli import app
 from mmext.commands.convert import convert
 from mmext.config_text import parse_config
+from mmext.inference import inference_settings
 from mmext.weights import read_weights
 from mmext_mrmae import load_backbone
 from mmext_svf.core.checkpoint import from_authors
@@ -92,7 +93,7 @@ def test_a_stripped_checkpoint_scores_the_same_and_holds_no_path(tmp_path, metho
     runner.train()
     assert "optimizer" in convert(tmp_path, target).dropped
     assert target.stat().st_size < (tmp_path / "epoch_2.pth").stat().st_size
-    assert read_checkpoint(target)["meta"]["inference"]["model"]["type"] == runner.cfg.model.type
+    assert inference_settings(read_checkpoint(target))["model"]["type"] == runner.cfg.model.type
     assert str(tmp_path.parent).encode() not in target.read_bytes()
     again = make_runner(methods[method], tmp_path, {"load_from": str(target)}).test()
     assert again == pytest.approx(runner.test(), abs=0.01)

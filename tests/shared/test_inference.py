@@ -182,7 +182,7 @@ def test_reconstruct_keeps_namesakes_apart(runs):
     assert {str(p.relative_to(folder)) for p in folder.rglob("*.png")} == {
         "a.jpg.png",
         "a.png.png",
-        "sub/b.1.png",
+        "sub/b.1.jpg.png",
     }
 
 
@@ -195,6 +195,14 @@ def test_mistakes_are_named_and_overwrite_nothing(runs, crops):
     assert "Cannot use the device" in mmext(*search, "--device", "cuda:99", fails=True)
     assert "holds a MRMAE" in mmext("cluster", runs["mrmae"].work_dir, crops, fails=True)
     assert Path("mine/results.csv").read_text() == "precious"
+
+    table = Path(mmext(*search)["table"])
+    first = table.read_bytes()
+    (crops / "zzz.jpg").write_text("damaged")
+    assert "zzz.jpg" in mmext(*search, fails=True)
+    assert table.read_bytes() == first
+    table.write_text("corrected")
+    assert "changed ones: results.csv" in mmext(*search, fails=True)
 
 
 def onnx_output(weights, *options, **inputs):
@@ -252,7 +260,10 @@ def test_a_copied_config_trains_logs_to_tensorboard_and_tests(shapes):
     Path("mine.py").write_text(Path("mine.py").read_text() + edits)
     trained = mmext("train", "mine.py", "--work-dir", "run")
     assert list(Path("run").rglob("events.out.tfevents*"))
-    assert mmext("test", "mine.py", "run")["accuracy/top1"] == trained["accuracy/top1"]
+    saved = Path("run/mine.py").read_text()
+    tested = mmext("test", "mine.py", "run", "--work-dir", "run")
+    assert tested["accuracy/top1"] == trained["accuracy/top1"]
+    assert Path("run/mine.py").read_text() == saved
 
 
 def test_every_command_has_an_example():
