@@ -59,7 +59,7 @@ default_hooks = dict(checkpoint=dict(interval={epochs}))
 def upernet(
     voc: Path,
     checkpoint: str | None = None,
-    epochs: int = 10,
+    epochs: int = 5,
     work_dir: Path = Path("work_dirs/upernet"),
 ) -> None:
     """Train the tiny UperNet on a folder in PASCAL VOC's layout that has a classes.txt."""

@@ -56,9 +56,6 @@ def autocast_safe_mask(attention: torch.nn.Module, tokens: torch.Tensor) -> torc
     It uses ``nn.MultiheadAttention``, whose fast path overlooks autocast on a CPU. A float mask
     turns that path off.
     """
-    needed = isinstance(attention, torch.nn.MultiheadAttention) and tokens.device.type == "cpu"
-    return tokens.new_zeros(tokens.shape[1], tokens.shape[1]) if needed else None
-
-
-TRACING_EXPORTER: dict[str, Any] = dict(dynamo=False) if torch.__version__ >= "2.5" else {}
-"""The options of ``torch.onnx.export`` that choose the exporter which both stacks have."""
+    if not (isinstance(attention, torch.nn.MultiheadAttention) and torch.is_autocast_cpu_enabled()):
+        return None
+    return tokens.new_zeros(tokens.shape[1], tokens.shape[1], dtype=torch.get_autocast_cpu_dtype())

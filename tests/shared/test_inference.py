@@ -161,10 +161,10 @@ def test_cluster_finds_repeated_pictures(runs, crops):
     for i, count in enumerate((7, 9, 8)):
         for j in range(count):
             shutil.copy(sorted(crops.iterdir())[5 * i], f"many/{i}_{j}.jpg")
-    sweep = mmext("cluster", runs["spcl"].work_dir, "many", "--k1", 7, "--eps", 0.5, "--eps", 0.7)
+    sweep = mmext("cluster", runs["spcl"].work_dir, "many", "--k1", 9, "--eps", 0.5, "--eps", 0.7)
     assert [row["eps"] for row in sweep["radii"]] == [0.5, 0.7]
     assert not Path("work_dirs").exists()
-    result = mmext("cluster", runs["spcl"].work_dir, "many", "--k1", 7)
+    result = mmext("cluster", runs["spcl"].work_dir, "many", "--k1", 9)
     rows = csv.DictReader(Path(result["table"]).read_text("utf-8-sig").splitlines())
     assert {(Path(row["path"]).name[0], row["identity"]) for row in rows} == {
         ("0", "2"),

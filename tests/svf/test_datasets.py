@@ -65,7 +65,7 @@ def test_label_maps_as_people_save_them(tmp_path, picture):
         Image.fromarray(labels.astype(np.uint16)),
         Image.fromarray(np.where(labels == 255, 65535, labels.astype(np.uint16))),
         with_palette(labels, np.random.default_rng(0).integers(256, size=(256, 3))),
-        with_palette(indices.astype(np.uint8), greys.repeat(3)),
+        with_palette(indices.reshape(labels.shape).astype(np.uint8), greys.repeat(3)),
     ):
         mask.save(tmp_path / "a.png")
         np.testing.assert_array_equal(read_label_map(tmp_path / "a.png", picture, 3), labels)
