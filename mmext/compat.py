@@ -50,12 +50,19 @@ def cuda_has_bf16() -> bool:
     return torch.version.hip is not None or torch.cuda.get_device_capability()[0] >= 8
 
 
-def autocast_safe_mask(attention: torch.nn.Module, tokens: torch.Tensor) -> torch.Tensor | None:
-    """Return a mask without effect where open_clip 3 needs one, or else None.
+def run_clip_block(block: Any, x: torch.Tensor) -> torch.Tensor:
+    """Call one of open_clip's residual blocks.
 
-    It uses ``nn.MultiheadAttention``, whose fast path overlooks autocast on a CPU. A float mask
-    turns that path off.
+    Those of version 3 use ``nn.MultiheadAttention``, whose fast path overlooks autocast on a CPU.
+    That path is not taken if the keys are another object than the queries.
     """
-    if not (isinstance(attention, torch.nn.MultiheadAttention) and torch.is_autocast_cpu_enabled()):
-        return None
-    return tokens.new_zeros(tokens.shape[1], tokens.shape[1], dtype=torch.get_autocast_cpu_dtype())
+    if not isinstance(block.attn, torch.nn.MultiheadAttention):
+        return block(x)
+    queries = block.ln_1(x)
+    keys = queries.view_as(queries)
+    x = x + block.ls_1(block.attn(queries, keys, keys, need_weights=False)[0])
+    return x + block.ls_2(block.mlp(block.ln_2(x)))
+
+
+TRACING_EXPORTER: dict[str, Any] = dict(dynamo=False) if torch.__version__ >= "2.5" else {}
+"""The options of ``torch.onnx.export`` that choose the exporter which both stacks have."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmengine.dist import all_reduce, broadcast, master_only
+from mmengine.dist import all_reduce, barrier, broadcast, master_only
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import EpochBasedTrainLoop, Runner
@@ -37,6 +37,7 @@ class SafeCheckpointHook(CheckpointHook):
         super().before_train(runner)
         if not self.by_epoch and isinstance(runner.train_loop, EpochBasedTrainLoop):
             runner.logger.warning("Checkpoints from within an epoch cannot be resumed.")
+        barrier()  # another rank may still be loading one of the files
         self._set_aside(runner)
 
     def _save_checkpoint_with_step(self, runner: Runner, step: int, meta: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmext.checkpoints import find_checkpoint
-from mmext.compat import autocast_safe_mask
+from mmext.compat import run_clip_block
 from mmext.hub import downloading
 from mmext_mrmae.core.position import resample
 from mmext_mrmae.core.teacher import Teacher, class_attention
@@ -59,14 +59,14 @@ class ClipTeacher(Teacher):
         x = visual.ln_pre(torch.cat([class_token, x.flatten(2).transpose(1, 2) + positions], 1))
         *blocks, last = visual.transformer.resblocks
         for block in blocks:
-            x = block(x, attn_mask=autocast_safe_mask(block.attn, x))
+            x = run_clip_block(block, x)
 
         normed, heads = last.ln_1(x), (last.attn.num_heads, -1)
         weights, biases = last.attn.in_proj_weight.chunk(3), last.attn.in_proj_bias.chunk(3)
         query = F.linear(normed[:, 0], weights[0], biases[0]).unflatten(-1, heads)
         keys = F.linear(normed, weights[1], biases[1]).unflatten(-1, heads)
 
-        tokens = visual.ln_post(last(x))[:, 1:]
+        tokens = visual.ln_post(run_clip_block(last, x))[:, 1:]
         if self.projected:
             tokens = tokens @ visual.proj
         return tokens, class_attention(query, keys)[:, 1:]
