@@ -10,8 +10,11 @@ from torch.utils.checkpoint import checkpoint
 
 from mmext_mrmae.core.arch import Grid
 
-BAND_ELEMENTS = 2**23
-"""How many attention weights are formed at once."""
+BAND_ELEMENTS = 2**24
+"""How many attention weights are formed at once.
+
+Bands under 32 MB come from glibc's heap and fragment it, which costs more memory than they save.
+"""
 
 BiasOfRows = Callable[[Tensor, slice], Tensor]
 """Maps the (N, heads, L, d) queries of some grid rows to their bias against all keys."""
