@@ -1,34 +1,10 @@
 # BAM's first stage: a PSPNet on the base classes of one fold.
-_base_ = [
-    "../../_base_/models/pspnet_r50.py",
-    "../../_base_/datasets/coco20i.py",
-    "../../_base_/schedules/sgd_pspnet.py",
-    "../../_base_/svf_runtime.py",
-]
+_base_ = "../pascal5i/pspnet_r50_1xb12-100e_pascal5i.py"
 
-size = 417
-linked = dict(size=size)
-pipeline = [
-    dict(type="RandomRescale", ratio_range=(0.5, 2)),
-    *_base_.train_dataloader.dataset.pipeline[1:4],
-    dict(type="ForegroundCrop", size=size),
-    dict(type="PackSegInputs"),
-]
-dataset = dict(
-    _delete_=True, type="BaseClassDataset", images=_base_.train_dataloader.dataset.images
-)
-train_dataloader = dict(
-    batch_size=12,
-    drop_last=True,
-    collate_fn=dict(type="pseudo_collate"),
-    dataset=dict(dataset, split="train", novel_images=_base_.novel_images, pipeline=pipeline),
-)
-val_dataloader = dict(
-    collate_fn=dict(type="pseudo_collate"),
-    dataset=dict(dataset, split="val", pipeline=[dict(type="PackSegInputs")]),
-)
-test_dataloader = val_dataloader
-val_evaluator = test_evaluator = dict(type="IoUMetric")
-default_hooks = dict(visualization=None)
+data_root = "data/coco"
+linked = dict(data_root=data_root)
+
+coco = dict(images=dict(type="Coco20i", data_root=data_root))
+train_dataloader = val_dataloader = test_dataloader = dict(dataset=coco)
 train_cfg = dict(max_epochs=20)
 optim_wrapper = dict(paramwise_cfg=None)
