@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from scipy import sparse
-from sklearn.cluster import DBSCAN
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from mmext_spcl.core.approximate import approximate_neighbours, require_faiss
@@ -146,12 +146,21 @@ def pseudo_labels(
 
 
 def dbscan(graph: sparse.csr_array, eps: float, min_samples: int = 4) -> np.ndarray:
-    """Return scikit-learn's labels, -1 for noise, for a graph of distances."""
-    # Only who is within eps matters. Equal weights spare scikit-learn a sort of every row.
-    within = sparse.csr_matrix(graph, copy=True)
-    within.data = (within.data <= eps).astype(np.float32)
-    within.eliminate_zeros()
-    return DBSCAN(1.0, min_samples=min_samples, metric="precomputed").fit_predict(within)
+    """Return scikit-learn's labels, -1 for noise, without its Python loop over the rows.
+
+    Args:
+        graph: Symmetric distances, each row's to itself included.
+    """
+    near = sparse.csr_array(
+        (graph.data <= eps, graph.indices, graph.indptr), graph.shape, copy=True
+    )
+    near.eliminate_zeros()
+    core = np.diff(near.indptr) >= min_samples
+    near = near[:, core]
+    _, clusters = connected_components(near[core], directed=False)  # numbered by their first rows
+    labels, reached = np.full(len(core), -1), np.diff(near.indptr) > 0
+    labels[reached] = np.minimum.reduceat(clusters[near.indices], near.indptr[:-1][reached])
+    return labels
 
 
 def _noise_as_singletons(labels: np.ndarray) -> np.ndarray:

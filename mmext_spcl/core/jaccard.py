@@ -1,6 +1,9 @@
 """The k-reciprocal Jaccard distance, on sparse matrices. Nothing here is N x N."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
+import torch
 from numba import njit
 from scipy import sparse
 
@@ -72,8 +75,10 @@ class Encoding:
 def jaccard_graph(neighbourhoods: Neighbourhoods, radius: float) -> sparse.csr_array:
     """Return the distance of every pair of rows that lies within ``radius``."""
     encoding, count = Encoding(neighbourhoods, radius), len(neighbourhoods.features)
-    bands = with_progress(row_blocks(count, count), "Jaccard distance")
-    return sparse.vstack([encoding.distances(band) for band in bands], "csr")
+    bands = row_blocks(count, count)
+    with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool:  # each reserves a block
+        parts = pool.map(encoding.distances, bands)
+        return sparse.vstack([next(parts) for _ in with_progress(bands, "Jaccard distance")], "csr")
 
 
 def _arrays(matrix: sparse.csr_array | sparse.csc_array) -> _Arrays:
@@ -92,7 +97,7 @@ def _clear_tails(ends: np.ndarray, weights: np.ndarray, tail: float) -> None:
             weights[entry] = 0
 
 
-@njit(cache=True)
+@njit(cache=True, nogil=True)
 def _overlap(
     rows: _Arrays,
     heads: _Arrays,

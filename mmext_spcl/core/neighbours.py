@@ -87,25 +87,26 @@ def search_bands(
 def search_tiles(
     features: Tensor, k: int, apart: Tensor | None = None, side: int = 1024
 ) -> np.ndarray:
-    """The search for CPUs. Each tile above the diagonal serves its rows and its columns.
+    """The search for CPUs. Each similarity above the diagonal serves its row and its column.
 
     Of equally near rows the earlier one wins.
     """
     count = len(features)
     index = np.arange(count, dtype=np.int32).repeat(k).reshape(count, k)
     scores = np.full((count, k), -np.inf, np.float32)
+    scores[:, 0] = np.inf
     floors = scores[:, -1].copy()  # the score to beat, contiguous for the scan
     corners = [(a, b) for a in range(0, count, side) for b in range(a, count, side)]
     buffer = features.new_empty(side * side)
     for top, left in with_progress(corners, "Neighbours"):
-        rows, columns = features[top : top + side], features[left : left + side]
-        tile = torch.mm(rows, columns.T, out=buffer[: len(rows) * len(columns)].view(len(rows), -1))
+        band, span = slice(top, top + side), slice(left, left + side)
+        rows, columns = features[band], features[span]
+        tile = buffer[: len(rows) * len(columns)].view(len(rows), -1)
+        half = len(rows) // 2 if top == left else 0  # the scan never reads the lower left quarter
+        torch.mm(rows[:half], columns.T, out=tile[:half])
+        torch.mm(rows[half:], columns[half:].T, out=tile[half:, half:])
         if apart is not None:
-            tile.masked_fill_(
-                apart[top : top + side, None] == apart[left : left + side], -torch.inf
-            )
-        if top == left:
-            tile.fill_diagonal_(torch.inf)
+            tile.masked_fill_(apart[band, None] == apart[span], -torch.inf)
         _scan_tile(tile.numpy(), top, left, scores, index, floors)
     return index
 
@@ -114,21 +115,22 @@ def search_tiles(
 def _scan_tile(
     tile: np.ndarray, top: int, left: int, scores: np.ndarray, index: np.ndarray, floors: np.ndarray
 ) -> None:
+    words = np.zeros(tile.shape[1] // 8 + 1, np.uint64)
+    matters = words.view(np.uint8)
     for r in range(len(tile)):
         i = top + r
-        for start in range(0, tile.shape[1], 128):
-            run = tile[r, start : start + 128]
-            column_floors, row_floor = floors[left + start :], floors[i]
-            # Few scores matter. This branch-free pass is vectorised, and skips most runs.
-            matters = False
-            for c in range(len(run)):
-                matters |= (run[c] > row_floor) | (run[c] > column_floors[c])
-            if matters:
-                for c in range(len(run)):
-                    j = left + start + c
+        start = max(left, i + 1)
+        run, column_floors, row_floor = tile[r, start - left :], floors[start:], floors[i]
+        # Few scores matter. This branch-free pass is vectorised; its flags are read 8 at a time.
+        for c in range(len(run)):
+            matters[c] = (run[c] > row_floor) | (run[c] > column_floors[c])
+        for word in range((len(run) + 7) // 8):
+            if words[word]:
+                for c in range(8 * word, min(8 * word + 8, len(run))):
+                    j = start + c
                     if run[c] > floors[i]:
                         floors[i] = _insert(scores[i], index[i], run[c], j)
-                    if top != left and run[c] > floors[j]:
+                    if run[c] > floors[j]:
                         floors[j] = _insert(scores[j], index[j], run[c], i)
 
 
@@ -145,9 +147,10 @@ def _insert(scores: np.ndarray, index: np.ndarray, score: float, neighbour: int)
 
 @njit(cache=True, fastmath=True)
 def dots(features: np.ndarray, ends: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Each row's dot products with its ``columns`` of a CSR pattern."""
+    """Each row's dot products with its ``columns`` of a CSR pattern that has no empty row."""
     found = np.empty(len(columns), np.float32)
-    for i in range(len(features)):
+    lowest = np.array([columns[ends[i] : ends[i + 1]].min() for i in range(len(features))])
+    for i in lowest.argsort():  # rows that share neighbours come together, and find them cached
         for entry in range(ends[i], ends[i + 1]):
             first, second, total = features[i], features[columns[entry]], np.float32(0)
             for c in range(len(first)):

@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
+from sklearn.cluster import DBSCAN
 from torch.nn import functional as F
 from torch.profiler import profile
 
@@ -89,6 +90,17 @@ def test_the_partition_equals_the_dense_one(features, options, monkeypatch):
     assert same_partition(result.labels, labels)
     assert result.alpha == pytest.approx(alpha)
     assert result.labels.bincount().all()
+
+
+@pytest.mark.parametrize("min_samples", [1, 4, 8, 500])
+@pytest.mark.parametrize("by_camera", [False, True])
+def test_dbscan_gives_scikit_learns_labels(min_samples, by_camera):
+    graph = graph_of(blobs(400), 0.8, torch.arange(400) % 3, k1=12, camera_aware=by_camera)
+    assert (graph != graph.T).nnz == 0
+    for eps in (0.2, 0.4, 0.55, 0.7):
+        oracle = DBSCAN(eps, min_samples=min_samples, metric="precomputed")
+        expected = oracle.fit_predict(densified(graph))
+        np.testing.assert_array_equal(dbscan(graph, eps, min_samples), expected)
 
 
 @pytest.mark.parametrize("side", [7, 200, 1024])
