@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from mmdet.registry import DATASETS
@@ -11,6 +11,21 @@ from mmengine.dataset import Compose
 from torch.utils.data import Dataset
 
 from mmext.seeding import seeded
+
+
+class Draw(NamedTuple):
+    """A picture to train on.
+
+    Attributes:
+        picture: Its index in the data set.
+        seed: Alone decides the augmentation, which is thus the same for any number of workers
+            and after a resume.
+        peers: The index at this place of the batch in each process, this one included.
+    """
+
+    picture: int
+    seed: int
+    peers: list[int]
 
 
 class Domain:
@@ -38,9 +53,8 @@ class Domain:
 class SpCLDataset(Dataset):
     """The source's pictures followed by the target's, each with its row in the hybrid memory.
 
-    An item is either an index, for the picture through ``memory_pipeline``, or an (index, seed)
-    pair, for the picture through ``pipeline``. The seed alone decides the augmentation, so it is
-    the same for any number of workers and after a resume. No pseudo-label passes through here.
+    An item is either an index, for the picture through ``memory_pipeline``, or a ``Draw``, for
+    the picture through ``pipeline``. No pseudo-label passes through here.
 
     Args:
         pipeline: The training transforms.
@@ -92,15 +106,15 @@ class SpCLDataset(Dataset):
     def __len__(self) -> int:
         return len(self.paths)
 
-    def __getitem__(self, item: int | tuple[int, int]) -> dict[str, Any]:
-        index, seed = item if isinstance(item, tuple) else (item, None)
+    def __getitem__(self, item: int | Draw) -> dict[str, Any]:
+        index = item.picture if isinstance(item, Draw) else item
         sample = dict(
             img_path=str(self.paths[index]),
             gt_label=-1,
             memory_row=int(self.memory_rows[index]),
             is_source=index < len(self.source),
         )
-        if seed is None:
+        if not isinstance(item, Draw):
             return self.memory_pipeline(sample)
-        with seeded(seed):
-            return self.pipeline(sample)
+        with seeded(item.seed):
+            return self.pipeline({**sample, "peer_rows": self.memory_rows[item.peers].tolist()})

@@ -7,7 +7,7 @@ from mmdet.registry import DATA_SAMPLERS
 from mmengine.dist import get_dist_info, sync_random_seed
 
 from mmext_spcl.core.sampling import identity_batches
-from mmext_spcl.datasets.domains import SpCLDataset
+from mmext_spcl.datasets.domains import Draw, SpCLDataset
 
 
 @DATA_SAMPLERS.register_module()
@@ -78,7 +78,10 @@ class DomainBatchSampler:
     def __len__(self) -> int:
         return self.sampler.iterations
 
-    def __iter__(self) -> Iterator[list[tuple[int, int]]]:
+    def __iter__(self) -> Iterator[list[Draw]]:
         for batch in self.sampler.draw(self.total):
-            own = batch[:, self.rank * self.share : (self.rank + 1) * self.share]
-            yield [(index, seed) for index, seed in own.reshape(-1, 2).tolist()]
+            by_process = np.stack(np.split(batch, self.total // self.share, axis=1), axis=2)
+            yield [
+                Draw(place[self.rank][0], place[self.rank][1], [index for index, _ in place])
+                for place in by_process.reshape(len(batch) * self.share, -1, 2).tolist()
+            ]

@@ -9,7 +9,7 @@ from mmcv.transforms import BaseTransform
 from mmdet.datasets.transforms import PackReIDInputs
 from mmdet.registry import TRANSFORMS
 
-_SAMPLE_KEYS = ("camera", "is_gallery", "is_query", "is_source", "memory_row")
+_SAMPLE_KEYS = ("camera", "is_gallery", "is_query", "is_source", "memory_row", "peer_rows")
 
 
 @TRANSFORMS.register_module()

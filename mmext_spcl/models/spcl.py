@@ -1,12 +1,13 @@
 """SpCL as an mmdet re-ID model."""
 
+from itertools import chain
 from typing import Any
 
 import torch
 from mmdet.models import BaseReID
 from mmdet.registry import MODELS
 from mmdet.structures import ReIDDataSample
-from mmengine.dist import all_gather, all_gather_object
+from mmengine.dist import all_gather
 from torch import Tensor
 
 from mmext.messages import name_some
@@ -76,12 +77,12 @@ class SpCL(BaseReID):
         """Score a batch, source images first, and then update the memory with it."""
         if not len(self.memory.features):
             raise RuntimeError("The memory is empty: add HybridMemoryHook to the config's hooks.")
-        rows = [sample.memory_row for sample in data_samples]
-        all_rows = [row for part in all_gather_object(rows) for row in part]
+        rows = torch.tensor([sample.memory_row for sample in data_samples])
         features = self.extract_feat(inputs)
-        own_rows = torch.tensor(rows).to(inputs.device, non_blocking=True)
-        losses = self.loss_module(features, own_rows, self.memory)
-        self.memory.update(torch.cat(all_gather(features.detach())), all_rows)
+        losses = self.loss_module(features, rows.to(inputs.device, non_blocking=True), self.memory)
+        # The other processes' rows come from the sampler: gathering them would wait for the GPU.
+        all_rows = chain(*zip(*(sample.peer_rows for sample in data_samples), strict=True))
+        self.memory.update(torch.cat(all_gather(features.detach())), list(all_rows))
         sources = sum(sample.is_source for sample in data_samples)
         parts = dict(loss_source=losses[:sources], loss_target=losses[sources:])
         return {name: part.mean() for name, part in parts.items() if len(part)}
