@@ -38,6 +38,7 @@ DINOV2 = [
 ]
 RUNS = {
     **{name: [*chain(*[*UNDO.values()][i + 1 :])] for i, name in enumerate(UNDO)},
+    **{f"no-{name}": UNDO[name] for name in ("gem", "centring")},
     "dinov2": DINOV2,
 }
 
