@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 HAS_FUSED_CPU_OPTIMIZERS = torch.__version__ >= "2.4"
+_AUTOCAST_TAKES_A_DEVICE = torch.__version__ >= "2.4"
 _TORCH_BASICS = {
     "_codecs.encode",
     "builtins.set",
@@ -43,6 +44,12 @@ def restricted_load(path: Path, allowed: Mapping[str, Any]) -> Any:
         __name__="", Unpickler=Unpickler, load=lambda *a, **k: Unpickler(*a, **k).load()
     )
     return torch.load(path, map_location="cpu", pickle_module=reader)
+
+
+def cpu_autocasts() -> bool:
+    if _AUTOCAST_TAKES_A_DEVICE:
+        return torch.is_autocast_enabled("cpu")
+    return torch.is_autocast_cpu_enabled()
 
 
 def cuda_has_bf16() -> bool:

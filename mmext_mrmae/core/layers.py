@@ -12,11 +12,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
+from mmext.products import linear
 from mmext_mrmae.core.masking import take
 
 CONV_MARGIN = 2
 CONV_NORM_EPS = 1e-5
 TOKEN_NORM_EPS = 1e-6
+SHORT_SEQUENCE = 256
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
@@ -30,6 +32,24 @@ def _recomputed(function: Callable[..., Tensor], *args: Tensor) -> Tensor:
     return checkpoint(function, *args, use_reentrant=False, preserve_rng_state=False)
 
 
+def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    # On short sequences in bf16, the CPU's fused kernel is slower than the formula done twice.
+    if q.is_cpu and q.dtype == torch.bfloat16 and k.shape[2] <= SHORT_SEQUENCE:
+        scale = q.shape[-1] ** -0.5
+        return _recomputed(lambda q, k, v: (q * scale @ k.mT).softmax(-1) @ v, q, k, v)
+    return F.scaled_dot_product_attention(q, k, v)
+
+
+def _project(layer: nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """Outside training the product stays a plain one, and is exported as such."""
+    return (linear if layer.training else F.linear)(x, weight, bias)
+
+
+class Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        return _project(self, x, self.weight, self.bias)
+
+
 class PatchConv(nn.Conv2d):
     """A conv whose kernel equals its stride, as one matrix product on (..., H, W, C)."""
 
@@ -40,7 +60,7 @@ class PatchConv(nn.Conv2d):
         side = self.stride[0]
         if side > 1:
             x = x.unflatten(-3, (-1, side)).unflatten(-2, (-1, side)).transpose(-4, -3).flatten(-3)
-        return F.linear(x, self.weight.permute(0, 2, 3, 1).flatten(1), self.bias)
+        return _project(self, x, self.weight.permute(0, 2, 3, 1).flatten(1), self.bias)
 
 
 class MaskedDepthwiseConv(nn.Conv2d):
@@ -59,7 +79,9 @@ class MaskedDepthwiseConv(nn.Conv2d):
         cells = F.pad(x.flatten(0, -2), (0, 0, 0, 1))
         # As a padding index, the zero row takes no gradient; most margin cells point at it.
         framed = F.embedding(windows, cells, padding_idx=-1).permute(0, 3, 1, 2)
-        output = F.conv2d(framed, self.weight, self.bias, groups=self.groups)
+        with torch.autocast("cpu", enabled=False):  # a CPU's bf16 backward pass is the slower one
+            framed = framed.to(self.weight.dtype) if x.is_cpu else framed
+            output = F.conv2d(framed, self.weight, self.bias, groups=self.groups).to(x.dtype)
         return output.permute(0, 2, 3, 1).unflatten(0, x.shape[:2])
 
 
@@ -77,7 +99,7 @@ class PatchEmbed(nn.Module):
 
 
 class Mlp(nn.Module):
-    def __init__(self, width: int, ratio: float, layer: type[nn.Linear | PatchConv]) -> None:
+    def __init__(self, width: int, ratio: float, layer: type[Linear | PatchConv]) -> None:
         super().__init__()
         hidden = round(width * ratio)
         self.fc1 = layer(width, hidden)
@@ -109,8 +131,8 @@ class Attention(nn.Module):
     def __init__(self, width: int, num_heads: int) -> None:
         super().__init__()
         self.num_heads = num_heads
-        self.qkv = nn.Linear(width, 3 * width)
-        self.proj = nn.Linear(width, width)
+        self.qkv = Linear(width, 3 * width)
+        self.proj = Linear(width, width)
 
     def forward(
         self, x: Tensor, queries: Tensor | None = None, attend: Attend | None = None
@@ -119,7 +141,7 @@ class Attention(nn.Module):
         if queries is not None:
             q = take(q, queries)
         q, k, v = (t.unflatten(-1, (self.num_heads, -1)).transpose(1, 2) for t in (q, k, v))
-        attended = (attend or F.scaled_dot_product_attention)(q, k, v)
+        attended = (attend or _attend)(q, k, v)
         return self.proj(attended.transpose(1, 2).flatten(2))
 
 
@@ -133,7 +155,7 @@ class TransformerBlock(nn.Module):
         self.norm1 = nn.LayerNorm(width, eps=TOKEN_NORM_EPS)
         self.attn = Attention(width, num_heads)
         self.norm2 = nn.LayerNorm(width, eps=TOKEN_NORM_EPS)
-        self.mlp = Mlp(width, mlp_ratio, nn.Linear)
+        self.mlp = Mlp(width, mlp_ratio, Linear)
         self.drop_path = DropPath(drop_path)
         self.gamma_1: Tensor | None = None
         self.gamma_2: Tensor | None = None

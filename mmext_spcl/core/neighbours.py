@@ -9,6 +9,8 @@ from numba import njit
 from torch import Tensor
 from tqdm import tqdm
 
+from mmext.products import linear
+
 T = TypeVar("T")
 
 Labels = Tensor | np.ndarray | Sequence[int]
@@ -97,14 +99,9 @@ def search_tiles(
     scores[:, 0] = np.inf
     floors = scores[:, -1].copy()  # the score to beat, contiguous for the scan
     corners = [(a, b) for a in range(0, count, side) for b in range(a, count, side)]
-    buffer = features.new_empty(side * side)
     for top, left in with_progress(corners, "Neighbours"):
         band, span = slice(top, top + side), slice(left, left + side)
-        rows, columns = features[band], features[span]
-        tile = buffer[: len(rows) * len(columns)].view(len(rows), -1)
-        half = len(rows) // 2 if top == left else 0  # the scan never reads the lower left quarter
-        torch.mm(rows[:half], columns.T, out=tile[:half])
-        torch.mm(rows[half:], columns[half:].T, out=tile[half:, half:])
+        tile = linear(features[band], features[span]).contiguous()
         if apart is not None:
             tile.masked_fill_(apart[band, None] == apart[span], -torch.inf)
         _scan_tile(tile.numpy(), top, left, scores, index, floors)

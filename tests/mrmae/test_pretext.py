@@ -203,6 +203,17 @@ def test_half_precision_gives_finite_fp32_losses_on_flat_patches(images, clip, d
     assert all(p.grad.isfinite().all() for p in encoder.parameters())
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_bf16_gradients_stay_near_the_fp32_ones(images, device):
+    encoder, task = model = nn.ModuleList(build([])).to(device)
+    weights = [p for name, p in model.named_parameters() if name.endswith("weight")]
+    with torch.autocast(device, torch.bfloat16):
+        half = task(encoder, images.to(device))
+    full = task(encoder, images.to(device), half.mask)
+    gradients = (torch.autograd.grad(sum(out.losses.values()), weights) for out in (half, full))
+    assert max((a - b).norm() / b.norm() for a, b in zip(*gradients, strict=True)) < 0.05
+
+
 @pytest.mark.parametrize(
     ("switches", "cause"),
     [
