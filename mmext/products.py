@@ -1,7 +1,11 @@
 """Matrix products by the faster of torch's two CPU libraries."""
 
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
 from torch import Tensor
 from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
 
 from mmext.compat import cpu_autocasts
 
@@ -17,3 +21,16 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     row = x.reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
     output = F.conv2d(row, weight[..., None, None], bias)
     return output.permute(0, 2, 3, 1).reshape(*x.shape[:-1], len(weight))
+
+
+class RoutedLinears(TorchFunctionMode):
+    """A context in which the plain ``F.linear`` calls of another library's model are ``linear``."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        return (linear if func is F.linear and not kwargs else func)(*args, **(kwargs or {}))

@@ -11,6 +11,7 @@ from mmext_mrmae.core.clip_teacher import ClipTeacher
 from mmext_mrmae.core.timm_teacher import TimmTeacher
 from tests.mrmae.small import CLIP_SIZES, VIT_SIZES
 
+ROUNDING = 1e-3  # in fp32, the libraries' own tokens are up to 3e-4 from their fp64 ones
 CLIP_STATISTICS = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
 IMAGENET_STATISTICS = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
@@ -26,7 +27,7 @@ def check_against_open_clip(teacher, visual, size, statistics=CLIP_STATISTICS):
     row = attention(seen[0], seen[0], seen[0])[1][:, 0, 1:]
 
     output = teacher.eval()(rgb, (size // 16,) * 2)
-    assert_close(output.tokens, tokens, rtol=0, atol=1e-4)
+    assert_close(output.tokens, tokens, rtol=0, atol=ROUNDING)
     assert_close(output.attention, row / row.sum(1, keepdim=True))
 
 
@@ -40,7 +41,7 @@ def check_against_timm(teacher, vit, statistics):
     row = seen[0].mean(1)[:, 0, -patches:]
 
     output = teacher.eval()(rgb, vit.patch_embed.grid_size)
-    assert_close(output.tokens, tokens, rtol=0, atol=1e-4)
+    assert_close(output.tokens, tokens, rtol=0, atol=ROUNDING)
     assert_close(output.attention, row / row.sum(1, keepdim=True))
 
 
