@@ -1,6 +1,7 @@
 """Training and testing a config with the script of the toolbox that it is written for."""
 
 import sys
+import time
 from collections.abc import Sequence
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -41,6 +42,16 @@ def run_toolbox_script(script: Literal["train", "test"], args: Sequence[str]) ->
         args = _resume_as_option(list(args), config)
     sys.argv = [str(path), *args]
     tool.main()
+    _leave_process_group()
+
+
+def _leave_process_group() -> None:
+    from torch import distributed
+
+    if distributed.is_available() and distributed.is_initialized():
+        distributed.destroy_process_group()
+        # Gloo's threads need the GIL to free the last tensors, and abort if Python is exiting.
+        time.sleep(0.5)
 
 
 def _load(path: Path) -> Any:
