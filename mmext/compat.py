@@ -52,6 +52,15 @@ def cpu_autocasts() -> bool:
     return torch.is_autocast_cpu_enabled()
 
 
+class GELU(torch.nn.GELU):
+    """On a CPU, torch 2.1's gives garbage for a contiguous input whose gradient is permuted."""
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        if x.is_cpu and x.requires_grad and x.is_contiguous():
+            return super().forward(x.flatten()).view_as(x)
+        return super().forward(x)
+
+
 def cuda_has_bf16() -> bool:
     """Newer versions of ``is_bf16_supported`` also say yes to slow emulation."""
     return torch.version.hip is not None or torch.cuda.get_device_capability()[0] >= 8

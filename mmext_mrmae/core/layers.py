@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
+from mmext.compat import GELU
 from mmext.products import linear
 from mmext_mrmae.core.masking import take
 
@@ -92,7 +93,7 @@ class PatchEmbed(nn.Module):
         super().__init__()
         self.proj = PatchConv(in_channels, width, stride)
         self.norm = nn.Identity() if plain else nn.LayerNorm(width, eps=CONV_NORM_EPS)
-        self.act = nn.Identity() if plain else nn.GELU()
+        self.act = nn.Identity() if plain else GELU()
 
     def forward(self, x: Tensor) -> Tensor:
         return self.act(self.norm(self.proj(x)))
@@ -103,10 +104,11 @@ class Mlp(nn.Module):
         super().__init__()
         hidden = round(width * ratio)
         self.fc1 = layer(width, hidden)
+        self.act = GELU()
         self.fc2 = layer(hidden, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return _recomputed(lambda hidden: self.fc2(F.gelu(hidden)), self.fc1(x))
+        return _recomputed(lambda hidden: self.fc2(self.act(hidden)), self.fc1(x))
 
 
 class ConvBlock(nn.Module):

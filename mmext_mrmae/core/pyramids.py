@@ -6,6 +6,8 @@ from timm.layers import LayerNorm2d
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mmext.compat import GELU
+
 
 def _halve(x: Tensor) -> Tensor:
     return F.max_pool2d(x, 2, ceil_mode=True)
@@ -24,7 +26,7 @@ class StridedLevel(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.fpn = nn.Sequential(
-            nn.Conv2d(channels, channels, 3, 2), nn.SyncBatchNorm(channels), nn.GELU()
+            nn.Conv2d(channels, channels, 3, 2), nn.SyncBatchNorm(channels), GELU()
         )
 
     def forward(self, stages: Sequence[Tensor]) -> tuple[Tensor, ...]:
@@ -43,7 +45,7 @@ class SimplePyramid(nn.Module):
                 [
                     nn.ConvTranspose2d(in_channels, half, 2, 2),
                     LayerNorm2d(half),
-                    nn.GELU(),
+                    GELU(),
                     nn.ConvTranspose2d(half, quarter, 2, 2),
                 ],
                 quarter,

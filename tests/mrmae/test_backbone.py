@@ -85,3 +85,14 @@ def test_with_cp_keeps_gradients_under_drop_path():
 def test_bad_arguments_name_the_cause(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         ConvViT(**arguments)
+
+
+def test_fp32_gradients_through_every_stage_equal_the_fp64_ones():
+    backbone, images = ConvViT(ARCH, 64), torch.randn(2, 3, 64, 64)
+    upstream = [torch.randn_like(stage) for stage in backbone(images)]
+    gradients = []
+    for dtype in (torch.float32, torch.float64):
+        stages = backbone.to(dtype)(images.to(dtype))
+        found = torch.autograd.grad(stages, backbone.parameters(), [g.to(dtype) for g in upstream])
+        gradients.append(torch.cat([g.flatten().float() for g in found]))
+    assert (gradients[0] - gradients[1]).norm() < 1e-4 * gradients[1].norm()
