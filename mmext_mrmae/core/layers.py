@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from mmext.compat import GELU
-from mmext.products import linear
+from mmext.products import Linear, linear
 from mmext_mrmae.core.masking import take
 
 CONV_MARGIN = 2
@@ -41,16 +41,6 @@ def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     return F.scaled_dot_product_attention(q, k, v)
 
 
-def _project(layer: nn.Module, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Outside training the product stays a plain one, and is exported as such."""
-    return (linear if layer.training else F.linear)(x, weight, bias)
-
-
-class Linear(nn.Linear):
-    def forward(self, x: Tensor) -> Tensor:
-        return _project(self, x, self.weight, self.bias)
-
-
 class PatchConv(nn.Conv2d):
     """A conv whose kernel equals its stride, as one matrix product on (..., H, W, C)."""
 
@@ -61,7 +51,7 @@ class PatchConv(nn.Conv2d):
         side = self.stride[0]
         if side > 1:
             x = x.unflatten(-3, (-1, side)).unflatten(-2, (-1, side)).transpose(-4, -3).flatten(-3)
-        return _project(self, x, self.weight.permute(0, 2, 3, 1).flatten(1), self.bias)
+        return linear(x, self.weight.permute(0, 2, 3, 1).flatten(1), self.bias, self.training)
 
 
 class MaskedDepthwiseConv(nn.Conv2d):

@@ -7,6 +7,7 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
+from mmext.products import Linear
 from mmext_svf.core.factors import Factors
 from mmext_svf.core.layers import (
     SUFFIX,
@@ -130,7 +131,11 @@ def factor_layers(
                 made[weight] = Factors(weight, getattr(layer, "groups", 1))
             delattr(layer, name)
             layer.add_module(name + SUFFIX, made[weight])
-        fast = {nn.Conv2d.forward: FactoredConv2d, nn.Linear.forward: FactoredLinear}
+        fast = {
+            nn.Conv2d.forward: FactoredConv2d,
+            nn.Linear.forward: FactoredLinear,
+            Linear.forward: FactoredLinear,
+        }
         own_conv = getattr(type(layer), "_conv_forward", None) not in (
             None,
             nn.Conv2d._conv_forward,

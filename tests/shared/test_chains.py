@@ -7,6 +7,7 @@ from torch.testing import assert_close
 from mmext.weights import read_weights, under_prefix
 from mmext_spcl.apis import ReIDInferencer
 from mmext_svf.apis import FewShotInferencer
+from mmext_svf.core.layers import FactoredLinear
 from tests.helpers import make_runner, run_script
 from tests.mrmae.small import ARCH
 from tests.spcl import small as spcl
@@ -37,6 +38,8 @@ def test_pre_training_then_svf(tmp_path, pretrained, scenes, name):
     runner = make_runner(config, tmp_path, options)
     trained = runner.train().backbone.named_parameters()
     assert all(name.endswith("_factors.S") for name, p in trained if p.requires_grad)
+    qkv = [layer for name, layer in runner.model.named_modules() if name.endswith(".qkv")]
+    assert isinstance(qkv[-1], FactoredLinear)
     assert 0 <= runner.test()["fewshot/FB-IoU"] <= 100
     if "tiny" in name:  # in a process that has not imported the other plugin
         run_script("-c", f"import mmext_svf.apis as a; a.FewShotInferencer('{tmp_path}')")
