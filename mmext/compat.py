@@ -10,6 +10,7 @@ import torch
 
 HAS_FUSED_CPU_OPTIMIZERS = torch.__version__ >= "2.4"
 _AUTOCAST_TAKES_A_DEVICE = torch.__version__ >= "2.4"
+_GELU_IS_SOUND = torch.__version__ >= "2.10"  # the versions since 2.1 are unchecked
 _TORCH_BASICS = {
     "_codecs.encode",
     "builtins.set",
@@ -56,7 +57,7 @@ class GELU(torch.nn.GELU):
     """On a CPU, torch 2.1's gives garbage for a contiguous input whose gradient is permuted."""
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        if x.is_cpu and x.requires_grad and x.is_contiguous():
+        if not _GELU_IS_SOUND and x.is_cpu and x.requires_grad and x.is_contiguous():
             return super().forward(x.flatten()).view_as(x)
         return super().forward(x)
 
