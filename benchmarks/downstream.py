@@ -6,7 +6,7 @@ from pathlib import Path
 import typer
 
 from benchmarks.tools import REPO, last_scores, run_stock_tool
-from mmext.checkpoints import find_checkpoint
+from mmext.io.checkpoints import find_checkpoint
 
 app = typer.Typer(add_completion=False)
 CONFIGS = REPO / "configs" / "mrmae"

@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 import typer
 
 from benchmarks.measure import in_fresh_process, peak_gb, seconds
-from mmext.images import find_images
+from mmext.data.files import find_images
 
 
 def measure(folder: Path) -> tuple[float, float]:

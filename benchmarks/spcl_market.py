@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from benchmarks.tools import REPO, last_scores, run_tool
-from mmext.checkpoints import find_checkpoint
+from mmext.io.checkpoints import find_checkpoint
 
 CONFIG = REPO / "configs/spcl/own/spcl_r18_1xb32-15e_own.py"
 HOOK = "default_hooks.memory"

@@ -16,11 +16,12 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, DefaultScope
 from tqdm import tqdm
 
-from mmext.checkpoints import StrPath, read_checkpoint
-from mmext.config_text import parse_config
+from mmext.data.files import find_images
+from mmext.data.images import read_image
 from mmext.engine.settings import resolve, sections
-from mmext.images import find_images, read_image
-from mmext.weights import adapted, init_training_free, load_weights, weights_of
+from mmext.io.checkpoints import StrPath, read_checkpoint
+from mmext.io.config_text import parse_config
+from mmext.io.weights import adapted, init_training_free, load_weights, weights_of
 
 Pictures = StrPath | Sequence[StrPath]
 """A picture, a folder that is searched at any depth, or several pictures."""

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from mmext.checkpoints import written_whole
 from mmext.compat import TRACING_EXPORTER
+from mmext.io.writing import written_whole
 from mmext.stack import StackError
 
 FORMAT_VERSION = 1

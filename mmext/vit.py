@@ -14,9 +14,9 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mmext.checkpoints import find_checkpoint
-from mmext.hub import downloading, local_copy
-from mmext.weights import load_weights
+from mmext.io.checkpoints import find_checkpoint
+from mmext.io.hub import downloading, local_copy
+from mmext.io.weights import load_weights
 
 
 def create_vit(name: str, weights: bool | str, option: str, **kwargs: Any) -> VisionTransformer:

@@ -52,7 +52,7 @@ def _run(
         run_toolbox_script(script, args)
         from mmengine import MessageHub
 
-        from mmext.config_text import parse_config
+        from mmext.io.config_text import parse_config
 
         hub = MessageHub.get_current_instance()
         result["work_dir"] = parse_config(hub.get_info("cfg"))["work_dir"]

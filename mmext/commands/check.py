@@ -10,9 +10,9 @@ from mmengine import Config
 from mmengine.registry import DefaultScope
 from tqdm import tqdm
 
+from mmext.data.images import read_image
 from mmext.engine.data import build_dataset
 from mmext.engine.settings import resolve
-from mmext.images import read_image
 from mmext.messages import ManyProblems
 
 

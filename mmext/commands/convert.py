@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import Tensor
 
-from mmext.checkpoints import read_checkpoint, write_export
-from mmext.weights import likely_prefix, under_prefix, weights_of
+from mmext.io.checkpoints import read_checkpoint, write_export
+from mmext.io.weights import likely_prefix, under_prefix, weights_of
 
 _CLASS_KEYS = ("classes", "base_classes", "novel_classes", "novel_images")
 _LOCAL_FILES = ("base_checkpoint", "checkpoint")

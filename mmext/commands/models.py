@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mmext.checkpoints import read_checkpoint
 from mmext.inference import check_kind, inference_settings, list_pictures
-from mmext.results import FORMAT_VERSION, new_results, output_names
+from mmext.io.checkpoints import read_checkpoint
+from mmext.io.results import FORMAT_VERSION, new_results, output_names
 
 _INFERENCERS = {
     "FewShotSegmentor": ("mmext_svf", "FewShotInferencer"),

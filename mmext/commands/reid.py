@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mmext.inference import list_pictures
-from mmext.results import new_results, write_csv
+from mmext.io.results import new_results, write_csv
 from mmext_spcl.apis import ReIDInferencer
 from mmext_spcl.apis.page import write_page
 from mmext_spcl.core.pictures import contact_sheet

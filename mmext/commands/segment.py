@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-from mmext.images import read_image
+from mmext.data.images import read_image
 from mmext.inference import list_pictures
-from mmext.results import new_results, output_names
+from mmext.io.results import new_results, output_names
 from mmext_svf.apis import FewShotInferencer
 from mmext_svf.core.pictures import overlay
 

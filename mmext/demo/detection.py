@@ -8,11 +8,11 @@ import numpy as np
 from mmdet.apis import DetInferencer
 from PIL import Image
 
-from mmext.checkpoints import find_checkpoint, latest_checkpoint
 from mmext.demo import mrmae
 from mmext.demo.report import Result
 from mmext.demo.scenes import COLOURS, write_objects
 from mmext.demo.training import build_runner, train
+from mmext.io.checkpoints import find_checkpoint, latest_checkpoint
 
 CONFIG = "mrmae/detection/mask-rcnn_convvit-tiny_1xb2-50e_own.py"
 

@@ -7,10 +7,10 @@ from mmengine.model import BaseTTAModel, is_model_wrapper
 from mmengine.runner import CheckpointLoader, Runner
 from torch import Tensor
 
-from mmext.checkpoints import find_checkpoint, read_checkpoint
-from mmext.hub import local_copy
+from mmext.io.checkpoints import find_checkpoint, read_checkpoint
+from mmext.io.hub import local_copy
+from mmext.io.weights import adapted, load_weights, weights_of
 from mmext.messages import name_some
-from mmext.weights import adapted, load_weights, weights_of
 
 
 def bare_model(runner: Runner) -> Any:

@@ -13,8 +13,8 @@ from mmengine.registry import HOOKS
 from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch.nn.modules.batchnorm import _NormBase
 
-from mmext.checkpoints import numbered_checkpoints, step_of
 from mmext.engine.loading import bare_model
+from mmext.io.checkpoints import numbered_checkpoints, step_of
 
 _PENDING = "pending_gradients"
 

@@ -16,14 +16,15 @@ from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch import distributed, nn
 from torch.utils.data import DataLoader
 
-from mmext.checkpoints import latest_checkpoint, written_whole
 from mmext.compat import HAS_FUSED_CPU_OPTIMIZERS
 from mmext.engine.amp import fit_amp_to_device
 from mmext.engine.data import build_dataset
 from mmext.engine.loading import bare_model, load_strictly
 from mmext.engine.settings import resolve
+from mmext.io.checkpoints import latest_checkpoint
+from mmext.io.weights import init_training_free, weights_of
+from mmext.io.writing import written_whole
 from mmext.messages import name_some
-from mmext.weights import init_training_free, weights_of
 
 _START_ANEW = "load_from starts a new run from its weights."
 

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from mmengine.registry import TRANSFORMS
 
-from mmext.images import read_image
-from mmext.masks import IGNORE, read_label_map
+from mmext.data.images import read_image
+from mmext.data.masks import IGNORE, read_label_map
 
 
 @TRANSFORMS.register_module()

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from mmext.checkpoints import StrPath
-from mmext.messages import name_some
-from mmext.weights import (
+from mmext.io.checkpoints import StrPath
+from mmext.io.weights import (
     WeightMismatchError,
     likely_prefix,
     load_weights,
     read_weights,
     under_prefix,
 )
+from mmext.messages import name_some
 from mmext_mrmae.core.arch import ARCHS, Arch
 from mmext_mrmae.core.encoder import ConvViT
 from mmext_mrmae.core.layout import Layout

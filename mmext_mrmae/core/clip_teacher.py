@@ -9,9 +9,9 @@ from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
 from torch import Tensor
 from torch.nn import functional as F
 
-from mmext.checkpoints import find_checkpoint
 from mmext.compat import run_clip_block
-from mmext.hub import downloading
+from mmext.io.checkpoints import find_checkpoint
+from mmext.io.hub import downloading
 from mmext_mrmae.core.position import resample
 from mmext_mrmae.core.teacher import Teacher, class_attention
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from mmext.weights import WeightMismatchError
+from mmext.io.weights import WeightMismatchError
 from mmext_mrmae.core.arch import Arch, Grid, get_arch
 from mmext_mrmae.core.dense import Dense
 from mmext_mrmae.core.layers import (

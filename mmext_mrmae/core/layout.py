@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from mmext.weights import WeightMismatchError
+from mmext.io.weights import WeightMismatchError
 from mmext_mrmae.core.arch import Grid
 
 FORMAT_VERSION = 1

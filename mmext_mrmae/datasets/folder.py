@@ -12,7 +12,7 @@ from mmengine.logging import print_log
 from mmpretrain.datasets import BaseDataset
 from mmpretrain.registry import DATASETS
 
-from mmext.images import find_images, has_images, subfolders, warn_skipped
+from mmext.data.files import find_images, has_images, subfolders, warn_skipped
 from mmext.messages import name_some
 
 _SPLIT_NAMES = {

@@ -6,9 +6,9 @@ from mmengine.logging import print_log
 from mmengine.model import BaseModule
 from mmpretrain.registry import MODELS
 
-from mmext.checkpoints import find_checkpoint
+from mmext.io.checkpoints import find_checkpoint
+from mmext.io.weights import load_weights
 from mmext.messages import name_some
-from mmext.weights import load_weights
 from mmext_mrmae.core.checkpoint import CLASS_TOKEN_NOTE, read_backbone
 from mmext_mrmae.core.dense import NEW_PARAMETERS
 from mmext_mrmae.core.encoder import ConvViT

@@ -10,7 +10,7 @@ from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 from torch import Tensor
 
-from mmext.weights import load_weights, read_weights
+from mmext.io.weights import load_weights, read_weights
 from mmext_mrmae.core.frozen import Frozen
 
 

@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmext.checkpoints import read_checkpoint, write_export
 from mmext.inference import Inferencer, Pictures, list_pictures
+from mmext.io.checkpoints import read_checkpoint, write_export
 from mmext.onnx import Normalised, export_onnx
 from mmext_spcl.core.clustering import Clustering
 from mmext_spcl.core.neighbours import row_blocks

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageDraw, ImageOps
 
-from mmext.images import read_image
+from mmext.data.images import read_image
 
 _CELL = (64, 128)
 _BORDER = 3

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from mmdet.registry import DATASETS
 
-from mmext.images import find_images
+from mmext.data.files import find_images
 from mmext_spcl.core.retrieval import JUNK
 from mmext_spcl.datasets.base import Crop, RetrievalDataset, parse_name
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from mmdet.registry import DATASETS
 from mmengine.logging import print_log
 
-from mmext.images import find_images, subfolders, warn_skipped
+from mmext.data.files import find_images, subfolders, warn_skipped
 from mmext_spcl.datasets.base import Crop, RetrievalDataset, named_cameras
 from mmext_spcl.datasets.table import SPLITS, read_table
 

@@ -6,7 +6,7 @@ import re
 from difflib import get_close_matches
 from pathlib import Path
 
-from mmext.images import warn_skipped
+from mmext.data.files import warn_skipped
 from mmext_spcl.datasets.base import Crop
 
 SPLITS = ("train", "query", "gallery", "test")

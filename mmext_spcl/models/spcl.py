@@ -10,8 +10,8 @@ from mmdet.structures import ReIDDataSample
 from mmengine.dist import all_gather
 from torch import Tensor
 
+from mmext.io.weights import WeightMismatchError
 from mmext.messages import name_some
-from mmext.weights import WeightMismatchError
 from mmext_spcl.core.checkpoint import fit_to, from_authors
 from mmext_spcl.core.norms import copy_to_source, group_batch_norms, source_domain
 

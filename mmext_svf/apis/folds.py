@@ -9,10 +9,10 @@ import numpy as np
 from mmengine import Config
 from mmseg.registry import DATASETS
 
-from mmext.checkpoints import find_checkpoint, is_finished, latest_checkpoint, read_checkpoint
-from mmext.config_text import parse_config
 from mmext.engine import MMExtRunner
 from mmext.engine.settings import resolve
+from mmext.io.checkpoints import find_checkpoint, is_finished, latest_checkpoint, read_checkpoint
+from mmext.io.config_text import parse_config
 
 Scores = Mapping[int, Sequence[Mapping[str, float]]]
 

@@ -11,10 +11,10 @@ from mmseg.structures import SegDataSample
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from mmext.checkpoints import StrPath
-from mmext.images import read_image
+from mmext.data.images import read_image
+from mmext.data.masks import IGNORE, read_binary_mask
 from mmext.inference import Inferencer, Pictures, list_pictures
-from mmext.masks import IGNORE, read_binary_mask
+from mmext.io.checkpoints import StrPath
 from mmext.messages import name_some
 from mmext.onnx import export_onnx
 from mmext.shipped import CONFIGS

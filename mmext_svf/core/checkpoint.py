@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from torch import Tensor
 
-from mmext.weights import under_prefix
+from mmext.io.weights import under_prefix
 from mmext_svf.core.backbones import VGG_STAGES
 from mmext_svf.core.layers import SUFFIX
 

@@ -3,7 +3,7 @@
 import numpy as np
 from torch import Tensor
 
-from mmext.masks import IGNORE
+from mmext.data.masks import IGNORE
 
 
 def overlap(predicted: Tensor, truth: Tensor) -> np.ndarray:

@@ -12,8 +12,8 @@ from mmseg.registry import DATASETS
 from PIL import Image
 from pycocotools import mask as rle
 
-from mmext.images import find_images, warn_skipped
-from mmext.masks import align
+from mmext.data.files import find_images, warn_skipped
+from mmext.data.masks import align
 from mmext_svf.datasets.collection import Collection, Item, check_fold, read_lines
 
 

@@ -15,8 +15,8 @@ from mmengine.dist import is_main_process
 from scipy import sparse
 from tqdm import tqdm
 
-from mmext.checkpoints import written_whole
-from mmext.masks import IGNORE, read_binary_mask, read_label_map
+from mmext.data.masks import IGNORE, read_binary_mask, read_label_map
+from mmext.io.writing import written_whole
 from mmext.messages import ManyProblems, name_some
 
 UNLABELLED = -1

@@ -13,8 +13,8 @@ from mmseg.registry import DATASETS
 from mmseg.structures import SegDataSample
 from torch.utils.data import Dataset
 
-from mmext.images import read_image
-from mmext.masks import IGNORE
+from mmext.data.images import read_image
+from mmext.data.masks import IGNORE
 from mmext.messages import name_some
 from mmext.seeding import seeded
 from mmext_svf.datasets.collection import UNLABELLED, Collection

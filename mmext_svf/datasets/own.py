@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from mmseg.registry import DATASETS
 
-from mmext.images import find_images, subfolders, warn_skipped
-from mmext.masks import IGNORE
+from mmext.data.files import find_images, subfolders, warn_skipped
+from mmext.data.masks import IGNORE
 from mmext.messages import name_some
 from mmext_svf.datasets.collection import Collection, Item, check_fold, read_lines
 

@@ -7,7 +7,7 @@ import numpy as np
 from mmcv.transforms import BaseTransform
 from mmseg.registry import TRANSFORMS
 
-from mmext.masks import IGNORE
+from mmext.data.masks import IGNORE
 
 MEAN_BGR = (104, 116, 124)
 Sample = dict[str, Any]

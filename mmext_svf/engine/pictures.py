@@ -11,9 +11,9 @@ from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 from mmseg.structures import SegDataSample
 
+from mmext.data.images import read_image
+from mmext.data.masks import IGNORE
 from mmext.engine import bare_model
-from mmext.images import read_image
-from mmext.masks import IGNORE
 from mmext_svf.core.pictures import draw_episode, plot_singular_values
 from mmext_svf.core.tuning import singular_values
 

@@ -15,9 +15,9 @@ from mmseg.structures import SegDataSample
 from torch import Tensor
 from torch.nn import functional as F
 
-from mmext.checkpoints import find_checkpoint, is_finished, read_checkpoint
-from mmext.masks import IGNORE
-from mmext.weights import load_weights, under_prefix, weights_of
+from mmext.data.masks import IGNORE
+from mmext.io.checkpoints import find_checkpoint, is_finished, read_checkpoint
+from mmext.io.weights import load_weights, under_prefix, weights_of
 from mmext_svf.core.checkpoint import from_authors
 from mmext_svf.core.heads import BAM, Prediction, Supports, base_probability
 from mmext_svf.core.matching import resize, shrink_masks

@@ -9,8 +9,8 @@ from mmengine.registry import DefaultScope
 from mmseg.registry import MODELS
 from torch import Tensor, nn
 
+from mmext.io.weights import WeightMismatchError, load_weights
 from mmext.messages import name_some
-from mmext.weights import WeightMismatchError, load_weights
 from mmext_svf.core.layers import SUFFIX
 from mmext_svf.core.tuning import prepare_tuning
 

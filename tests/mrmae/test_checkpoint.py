@@ -4,7 +4,7 @@ from safetensors.torch import save_file
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from mmext.weights import WeightMismatchError, read_weights
+from mmext.io.weights import WeightMismatchError, read_weights
 from mmext_mrmae import load_backbone
 from mmext_mrmae.core.encoder import ConvViT
 from mmext_mrmae.models import ConvViTBackbone as ConvMAE

@@ -16,8 +16,8 @@ from mmext.demo import detection
 from mmext.demo.scenes import CLASSES, COLOURS
 from mmext.engine.data import build_dataset
 from mmext.engine.settings import resolve, sections
+from mmext.io.weights import WeightMismatchError, read_weights
 from mmext.launch import run_toolbox_script
-from mmext.weights import WeightMismatchError, read_weights
 from mmext_mrmae import load_backbone
 from mmext_mrmae.core.arch import ARCHS
 from mmext_mrmae.datasets.coco import NamedCocoDataset, NamedCocoMetric

@@ -9,7 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.dense_convmae import DenseConvMAE, package_key
 from benchmarks.measure import Step
-from mmext.weights import read_weights
+from mmext.io.weights import read_weights
 from mmext_mrmae import load_backbone
 from mmext_mrmae.core.arch import Arch
 from mmext_mrmae.core.encoder import ConvViT

@@ -9,7 +9,7 @@ from mmengine.hooks import Hook
 from PIL import Image
 from torch.testing import assert_close
 
-from mmext.weights import WeightMismatchError, read_weights
+from mmext.io.weights import WeightMismatchError, read_weights
 from mmext_mrmae import load_backbone
 from tests.helpers import assert_same_tensors, make_runner
 from tests.mrmae.small import ARCH, FINETUNE, PRETRAIN

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from mmext.weights import read_weights, under_prefix
+from mmext.io.weights import read_weights, under_prefix
 from mmext_spcl.apis import ReIDInferencer
 from mmext_svf.apis import FewShotInferencer
 from mmext_svf.core.layers import FactoredLinear

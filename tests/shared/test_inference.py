@@ -18,8 +18,8 @@ from typer.testing import CliRunner
 from benchmarks.dense_spcl import same_partition
 from mmext.cli import app
 from mmext.commands.convert import convert
+from mmext.data.images import read_image
 from mmext.demo.scenes import CLASSES
-from mmext.images import read_image
 from mmext_mrmae.apis import FeatureInferencer
 from mmext_spcl import pseudo_labels
 from mmext_spcl.apis import ReIDInferencer

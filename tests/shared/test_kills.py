@@ -12,9 +12,9 @@ import pytest
 import torch
 from mmengine.hooks import Hook
 
-from mmext.checkpoints import latest_checkpoint, numbered_checkpoints, read_checkpoint, step_of
+from mmext.io.checkpoints import latest_checkpoint, numbered_checkpoints, read_checkpoint, step_of
+from mmext.io.weights import read_weights
 from mmext.launch import run_toolbox_script
-from mmext.weights import read_weights
 from tests.helpers import assert_same_tensors, load_config, make_runner
 
 CONTEXT = multiprocessing.get_context("forkserver")

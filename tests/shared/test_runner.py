@@ -5,7 +5,7 @@ from mmengine.hooks import Hook
 from safetensors.torch import save_file
 
 from mmext.engine.settings import resolve
-from mmext.weights import read_weights
+from mmext.io.weights import read_weights
 from tests.helpers import assert_same_tensors, load_config, make_runner
 from tests.mrmae.small import FINETUNE
 

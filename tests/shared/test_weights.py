@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch import nn
 
-from mmext.weights import WeightMismatchError, load_weights, read_weights
+from mmext.io.weights import WeightMismatchError, load_weights, read_weights
 
 
 def test_a_pickled_call_is_refused_and_not_made(tmp_path):

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 from torchvision.transforms import functional as vision
 
-from mmext.weights import WeightMismatchError, read_weights
+from mmext.io.weights import WeightMismatchError, read_weights
 from mmext_spcl import pseudo_labels
 from mmext_spcl.core.memory import LEFT_OUT
 from mmext_spcl.core.network import StridedResNet

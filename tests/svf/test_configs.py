@@ -8,7 +8,7 @@ from mmseg.registry import MODELS
 
 from mmext.engine import MMExtRunner
 from mmext.engine.settings import resolve
-from mmext.weights import read_weights
+from mmext.io.weights import read_weights
 from tests.helpers import REPO, assert_all_get_gradients, load_config, make_runner
 from tests.svf.layouts import write_coco, write_fss, write_pascal
 from tests.svf.small import quick

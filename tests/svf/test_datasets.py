@@ -7,8 +7,8 @@ from mmengine.registry import DefaultScope
 from mmseg.registry import DATASETS
 from PIL import Image
 
+from mmext.data.masks import read_binary_mask, read_label_map
 from mmext.demo.scenes import CLASSES
-from mmext.masks import read_binary_mask, read_label_map
 from mmext_svf.datasets import Coco20i, Fss1000, OwnMasks, Pascal5i, collection
 from mmext_svf.datasets.transforms import FitToCanvas, ForegroundCrop, as_sample
 from tests.helpers import lay_out

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from torchvision.models import vgg
 
 from benchmarks.three_layer_svf import ThreeLayerConv
-from mmext.weights import load_weights, under_prefix
+from mmext.io.weights import load_weights, under_prefix
 from mmext_svf.core.backbones import DilatedResNet, StagedVGG
 from mmext_svf.core.checkpoint import from_authors, imagenet_backbone
 from mmext_svf.core.heads import Baseline

@@ -15,7 +15,7 @@ from typer.testing import CliRunner
 from mmext.cli import app
 from mmext.demo import svf
 from mmext.demo.scenes import CLASSES
-from mmext.weights import read_weights, under_prefix
+from mmext.io.weights import read_weights, under_prefix
 from mmext_svf.core.heads import Prediction
 from mmext_svf.core.scores import iou, overlap
 from mmext_svf.datasets.transforms import FitToCanvas, as_sample

@@ -11,7 +11,7 @@ from mmseg.registry import MODELS
 from torch.testing import assert_close
 
 import mmext_svf.plugin  # noqa: F401
-from mmext.weights import WeightMismatchError, read_weights, under_prefix
+from mmext.io.weights import WeightMismatchError, read_weights, under_prefix
 from tests.helpers import assert_all_get_gradients, assert_same_tensors
 
 RESNET = dict(

@@ -5,7 +5,7 @@ import warnings
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-from mmext.images import open_image
+from mmext.data.images import open_image
 
 IGNORE = 255
 """The label of pixels that are neither trained on nor scored."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from mmext.checkpoints import StrPath, read_checkpoint
+from mmext.io.checkpoints import StrPath, read_checkpoint
 from mmext.messages import name_some
 
 

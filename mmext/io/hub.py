@@ -10,7 +10,7 @@ import timm
 import torch
 from torch import Tensor
 
-from mmext.weights import read_weights
+from mmext.io.weights import read_weights
 
 
 def pretrained_weights(name: str, pretrained: bool | str) -> dict[str, Tensor]:

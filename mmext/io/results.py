@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from mmext.checkpoints import written_whole
-from mmext.images import list_files
+from mmext.data.files import list_files
+from mmext.io.writing import written_whole
 from mmext.messages import name_some
 
 FORMAT_VERSION = 1

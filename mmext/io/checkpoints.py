@@ -4,8 +4,7 @@ import json
 import os
 import pickle
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,9 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from mmext.compat import restricted_load
-from mmext.config_text import parse_config
-from mmext.unpickling import allowed_globals
+from mmext.io.config_text import parse_config
+from mmext.io.unpickling import allowed_globals
+from mmext.io.writing import written_whole
 
 StrPath = str | os.PathLike[str]
 
@@ -96,18 +96,3 @@ def _export_meta(path: Path) -> dict[str, Any]:
     if meta.get("version", EXPORT_VERSION) > EXPORT_VERSION:
         raise ValueError(f"{path} has format version {meta['version']}. Upgrade mmext.")
     return meta
-
-
-@contextmanager
-def written_whole(path: Path) -> Iterator[Path]:
-    """Yield a file to write, which becomes ``path`` only once all of it is on the disk."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, f"Cannot write {path}: {error.strerror}") from None
-    finally:
-        partial.unlink(missing_ok=True)

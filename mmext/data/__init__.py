@@ -1,0 +1,1 @@
+"""Reading users' data: one reader each for images, masks, splits and annotations."""
