@@ -9,8 +9,9 @@ from mmengine.dataset import DefaultSampler
 from mmengine.registry import DATA_SAMPLERS, DATASETS, DefaultScope
 from torch.utils.data import Dataset
 
+from mmext.engine.label_maps import fit_label_maps
 from mmext.engine.settings import sections
-from mmext.engine.transforms import LoadLabelMap
+from mmext.engine.transforms import LoadPicture
 from mmext.seeding import seeded
 
 
@@ -52,16 +53,14 @@ def build_dataset(loader: dict[str, Any]) -> Any:
     Configs keep the names of the toolboxes' loading transforms, which their inferencers look for.
     """
     cfg = copy.deepcopy(loader["dataset"])
-    ours = {"LoadImageFromFile": "LoadPicture"}
+    ours = {"LoadImageFromFile": LoadPicture.__name__}
     if getattr(DefaultScope.get_current_instance(), "scope_name", None) == "mmseg":
         ours["LoadAnnotations"] = "LoadLabelMap"
     for section in sections(cfg):
         if list(section) == ["type"]:
             section["type"] = ours.get(section["type"], section["type"])
     dataset = DATASETS.build(cfg)
-    for step in getattr(getattr(dataset, "pipeline", None), "transforms", ()):
-        if isinstance(step, LoadLabelMap) and dataset.label_map is None:
-            step.highest = len(dataset.metainfo["classes"]) - (not dataset.reduce_zero_label)
+    fit_label_maps(dataset)
     if hasattr(dataset, "full_init"):
         dataset.full_init()
     gets_seeds = loader["sampler"].get("type") == "SeededSampler"
