@@ -1,11 +1,14 @@
-"""Whether the installed toolboxes can run a plugin, and the command that mends them if not."""
+"""Whether the installed toolboxes can run a plugin, and the command that fixes them if not."""
 
 import io
 import re
-from contextlib import redirect_stdout
+import sys
+from contextlib import redirect_stdout, suppress
+from functools import cache
 from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
+from typing import Any
 
 NEEDS = {
     "MR-MAE": ("mmpretrain",),
@@ -79,14 +82,41 @@ def require_module(module: str, feature: str) -> None:
         raise StackError(
             f"{feature} needs {module}, which is not installed. Run: {_install(module)}"
         )
+    _guard_against_transformers()
     try:
         if module in ("mmengine", "mmcv"):
             import_module(module)
         else:
             _import_quietly(f"{module}.models")
             _import_quietly(f"{module}.datasets")
-    except (ImportError, AssertionError) as error:
+    except Exception as error:  # mismatched packages fail in any way
         raise StackError(f"{feature} needs {module}, {_explain(module, error)}") from error
+
+
+@cache
+def _guard_against_transformers() -> None:
+    """Keep an installed transformers, which no plugin uses, from breaking the toolboxes' imports.
+
+    mmpretrain's multimodal models are switched off only if they cannot import. Otherwise they
+    would take ``mmpretrain.models`` with them, and with it mmdet's and mmseg's.
+    """
+    if not installed("transformers") or _transformers_suits_mmpretrain():
+        return
+    with suppress(Exception):  # if mmpretrain is needed, importing it again reports the cause
+        dependency: Any = import_module("mmpretrain.utils.dependency")
+        dependency.WITH_MULTIMODAL = False
+
+
+def _transformers_suits_mmpretrain() -> bool:
+    try:
+        import_module("transformers.modeling_utils")
+    except Exception:
+        # It is too new for this torch. The toolboxes catch only ImportError, which None gives.
+        sys.modules["transformers.modeling_utils"] = None  # type: ignore[assignment]
+        return False
+    # Version 4.57 dropped this function from where upstream seeks it, and version 5 altogether.
+    home = "pytorch_utils" if "onedl-mmpretrain" in installed("mmpretrain") else "modeling_utils"
+    return hasattr(sys.modules.get(f"transformers.{home}"), "find_pruneable_heads_and_indices")
 
 
 def _explain(module: str, error: Exception) -> str:

@@ -25,6 +25,7 @@ def diagnose() -> Diagnosis:
     versions = {"Python": platform.python_version()}
     for module in _SHOWN:
         versions |= installed(module) or {module: "not installed"}
+    versions |= installed("transformers")  # not needed, but the toolboxes import it if it is there
     gpus = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
     versions["GPUs"] = ", ".join(gpus) or "none"
     problems: dict[str, str | None] = dict.fromkeys(NEEDS)

@@ -1,0 +1,60 @@
+"""The plugins beside a real transformers, which the toolboxes import wherever it is installed.
+
+It is kept out of the environment, where it would break mmdet for all who import that first.
+"""
+
+import os
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from tests.helpers import run_script
+
+RELEASES = {
+    4: ["transformers==4.46.3", "tokenizers==0.20.3", "huggingface_hub==0.36.0"],
+    5: ["transformers==5.20.2", "tokenizers==0.23.3"],
+}
+
+
+@pytest.fixture
+def install(pytestconfig, monkeypatch):
+    """Put a release on the path of new processes. It is downloaded once, into pytest's cache."""
+
+    def put_on_path(release):
+        packages = RELEASES[release]
+        cache = pytestconfig.cache.mkdir("-".join([sys.implementation.cache_tag, *packages]))
+        if not (cache / "site").exists():
+            options = ["--no-deps", "--no-compile", "--upgrade", "--target", cache / "partial"]
+            run_script("-m", "pip", "install", *options, *packages)
+            (cache / "partial").rename(cache / "site")
+        monkeypatch.setenv("PYTHONPATH", str(cache / "site"), prepend=os.pathsep)
+
+    return put_on_path
+
+
+def test_with_version_5_all_works_and_mmdets_own_script_trains(tmp_path, install, methods):
+    install(5)
+    script = Path(find_spec("mmdet").origin).parent / ".mim/tools/train.py"
+    program = """
+import runpy, sys
+del sys.argv[0]
+runpy.run_path(sys.argv[0], run_name="__main__")
+from mmext.cli import app
+app(["doctor"])
+"""
+    output = run_script("-c", program, script, methods["spcl"], "--work-dir", tmp_path)
+    assert (tmp_path / "epoch_2.pth").is_file()
+    assert "5.20.2" in output
+    assert output.count(" works\n") == 5
+
+
+def test_version_4_keeps_mmpretrains_multimodal_models(install):
+    install(4)
+    program = """
+import mmext_mrmae.plugin
+from mmpretrain.registry import MODELS
+print(MODELS.get("BlipCaption").__module__)
+"""
+    assert "mmpretrain.models.multimodal.blip" in run_script("-c", program)
