@@ -12,6 +12,10 @@ class ManyProblems(ValueError):
         self.problems = problems
 
 
+class Unlabelled(ValueError):
+    """The data has no labels to score against. Training that needs none is unaffected."""
+
+
 def name_some(names: Collection[str], limit: int = 8) -> str:
     """Name the first few and count the rest."""
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""

@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from mmext.data.digests import file_digests
-from mmext.data.files import IMAGE_SUFFIXES, has_images, subfolders, warn_skipped
+from mmext.data.files import IMAGE_SUFFIXES, has_images, list_files, subfolders, warn_skipped
 from mmext.messages import ManyProblems, name_some
 
 SPLITS = ("train", "val", "test")
@@ -96,7 +96,8 @@ def find_splits(
         if others:
             raise _ambiguous(folder, others)
     if not found:
-        return {"": parent}
+        wrapped = _unwrapped(parent, splits, annotated) if len(others) == 1 else {}
+        return wrapped or {"": parent}
     warn_skipped(parent, others, "no splits")
     return {split: _image_folder(folder, annotated) for split, folder in found.items()}
 
@@ -113,6 +114,12 @@ def beside(root: Path, images: Path, *names: str) -> Path | None:
         return subfolder(images.parent, *names)
     mirror = subfolder(root, *names)
     return mirror and by_split(subfolders(mirror)).get(split_named(images.name) or "")
+
+
+def image_paths(folder: Path) -> list[str]:
+    """Return the paths of all images under ``folder``, if any, without a word on other files."""
+    names = (name for name in list_files(folder) if name.lower().endswith(IMAGE_SUFFIXES))
+    return sorted(os.path.join(folder, name) for name in names)
 
 
 def hold_out(paths: Sequence[str | Path], classes: Sequence[Hashable] | None = None) -> list[bool]:
@@ -164,6 +171,14 @@ def check_disjoint(splits: Mapping[str, Iterable[str | Path]], remedy: str = "")
             )
     if problems:
         raise ManyProblems(problems)
+
+
+def _unwrapped(folder: Path, splits: Collection[str], annotated: bool) -> dict[str, Path]:
+    """Find the splits of an archive that was unpacked into a folder of its own."""
+    (inner,) = filter(has_images, subfolders(folder))
+    if len(by_split(subfolders(inner), splits)) < 2 or any(map(_is_image_file, folder.iterdir())):
+        return {}
+    return find_splits(inner, splits, annotated)
 
 
 def _image_folder(folder: Path, annotated: bool) -> Path:

@@ -1,72 +1,100 @@
-"""A user's own pictures, unlabelled or in one folder per class."""
+"""A user's own images, unlabelled or in one folder per class."""
 
-import hashlib
 import logging
-import math
 import os
-import re
+from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from mmengine.logging import print_log
 from mmpretrain.datasets import BaseDataset
 from mmpretrain.registry import DATASETS
 
-from mmext.data.files import find_images, has_images, subfolders, warn_skipped
-from mmext.messages import name_some
-
-_SPLIT_NAMES = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation"),
-    "test": ("test", "testing"),
-}
-_HELD_OUT_SHARE = 0.2
+from mmext.data.files import find_images, has_images, subfolders
+from mmext.data.splits import (
+    SPLITS,
+    check_disjoint,
+    find_splits,
+    hold_out,
+    image_paths,
+    split_mentioned,
+)
+from mmext.messages import Unlabelled, name_some
+from mmext_mrmae.datasets import by_name
 
 
 @DATASETS.register_module()
 class ImageFolder(BaseDataset):
-    """Pictures under ``data_root``, or under its ``train``, ``val`` and ``test`` folders.
+    """Images under ``data_root``, or under its ``train``, ``val`` and ``test`` folders.
 
     Unlike in mmpretrain's ``CustomDataset``, every split takes its labels from the training
     classes, so a class that is missing from ``val`` does not shift the others.
 
     Args:
         split: ``train``, ``val`` or ``test``. Without a test folder, ``test`` is ``val``. Without
-            a val folder, a fixed fifth of each class is held out of ``train`` for it. ``all``
+            a val folder, about a fifth of each class is held out of ``train`` for it. ``all``
             is the whole of a folder that has no splits.
-        with_label: If false, read all training pictures, at any depth.
+        with_label: If false, read all training images, at any depth.
+        holdout: What decides the held-out images: their ``content``, or their ``name``. With
+            ``name`` the data is divided exactly as for the first release's runs, and images
+            that are in two splits go unnoticed.
     """
 
+    released_options: ClassVar[dict[str, Any]] = dict(holdout="name")
+
     def __init__(
-        self, data_root: str, split: str = "train", with_label: bool = True, **kwargs: Any
+        self,
+        data_root: str,
+        split: str = "train",
+        with_label: bool = True,
+        holdout: str = "content",
+        **kwargs: Any,
     ) -> None:
-        if split not in (*_SPLIT_NAMES, "all"):
+        if split not in (*SPLITS, "all"):
             raise ValueError(f"split must be train, val, test or all; got '{split}'.")
+        if holdout not in ("content", "name"):
+            raise ValueError(f"holdout must be content or name; got '{holdout}'.")
         root = Path(str(data_root)).expanduser()
         if not root.is_dir():
             raise FileNotFoundError(f"data_root is no folder: {root.absolute()}")
-        self._folders = _find_splits(root)
-        if split == "all" and self._folders["train"] != root:
+        self._by_name = holdout == "name"
+        found = by_name.find_splits(root) if self._by_name else find_splits(root)
+        if split == "all" and "" not in found:
             raise ValueError(f"{root} is divided into splits: name one instead of 'all'.")
+        self._folders = {name or "train": folder for name, folder in found.items()}
+        if "train" not in self._folders:
+            raise ValueError(f"{root} has {' and '.join(found)}, but no train split.")
         self.split = "val" if split == "test" and "test" not in self._folders else split
         self.with_label = with_label
-        classes = _find_classes(self._folders["train"]) if with_label else None
+        classes = self._find_classes(self._folders["train"]) if with_label else None
         super().__init__(ann_file="", data_root=str(root), classes=classes, **kwargs)
 
     def load_data_list(self) -> list[dict[str, Any]]:
         folder = self._folders.get(self.split, self._folders["train"])
         images = find_images(folder)
-        if self.with_label:
-            rows = [
-                dict(img_path=os.path.join(folder, image), gt_label=label)
-                for label, members in enumerate(self._by_class(folder, images))
-                for image in self._own_share(members)
-            ]
+        if self._by_name:
+            images = by_name.readable(images)
         else:
-            rows = [dict(img_path=os.path.join(folder, image)) for image in images]
+            check_disjoint({split: image_paths(path) for split, path in self._folders.items()})
+        rows: list[dict[str, Any]] = [dict(img_path=os.path.join(folder, name)) for name in images]
+        if self.with_label:
+            labels = self._labels(folder, images)
+            for row, label in zip(rows, labels, strict=True):
+                row["gt_label"] = label
+            if "val" not in self._folders and self.split in ("train", "val"):
+                held = (
+                    by_name.hold_out(images, labels)
+                    if self._by_name
+                    else hold_out([row["img_path"] for row in rows], labels)
+                )
+                wanted = self.split == "val"
+                rows = [row for row, out in zip(rows, held, strict=True) if out == wanted]
+            rows.sort(key=lambda row: row["gt_label"])
         if not rows:
-            raise ValueError(f"No class in {folder} has two pictures, so none can be held out.")
-        message = f"{self.split}: {len(rows)} of the {len(images)} pictures in {folder}"
+            raise ValueError(
+                f"No class in {folder} has two different images to divide, so none can be held out."
+            )
+        message = f"{self.split}: {len(rows)} of the {len(images)} images in {folder}"
         if self.split == "val" and len(rows) < len(images):
             message += ", held out of training. If none of them is trained on, set split='all'."
             print_log(message, "current", logging.WARNING)
@@ -74,67 +102,39 @@ class ImageFolder(BaseDataset):
             print_log(message, "current")
         return rows
 
-    def _by_class(self, folder: Path, images: list[str]) -> list[list[str]]:
-        members: dict[str, list[str]] = {name: [] for name in self.CLASSES}
+    def class_counts(self) -> dict[str, tuple[int, int]]:
+        """Return each class's images and objects, of which an image is one."""
+        if not self.with_label:
+            return {}
+        counts = Counter(self.get_gt_labels().tolist())
+        return {name: (counts[label], counts[label]) for label, name in enumerate(self.CLASSES)}
+
+    def _labels(self, folder: Path, images: list[str]) -> list[int]:
+        numbers = {name: label for label, name in enumerate(self.CLASSES)}
+        labels = []
         for image in images:
             name, slash, _ = image.partition("/")
             if not slash:
-                raise ValueError(f"{folder / image} is in no class folder.")
-            if name not in members:
+                raise Unlabelled(f"{folder / image} is in no class folder.")
+            if name not in numbers:
                 raise ValueError(f"The class of {folder / name} is not in the training set.")
-            members[name].append(image)
-        empty = [name for name, paths in members.items() if not paths]
+            labels.append(numbers[name])
+        empty = [self.CLASSES[label] for label in sorted({*numbers.values()} - {*labels})]
         if empty and folder == self._folders["train"]:
-            raise ValueError(f"Class folders without pictures in {folder}: {name_some(empty)}.")
-        return list(members.values())
+            raise Unlabelled(f"Class folders without images in {folder}: {name_some(empty)}.")
+        return labels
 
-    def _own_share(self, members: list[str]) -> list[str]:
-        if "val" in self._folders or self.split in ("test", "all"):
-            return members
-        # Ranking by a hash of the name moves few pictures across when others are added.
-        ranked = sorted(members, key=lambda path: hashlib.sha256(os.fsencode(path)).digest())
-        held = min(math.ceil(len(ranked) * _HELD_OUT_SHARE), len(ranked) - 1)
-        return sorted(ranked[:held] if self.split == "val" else ranked[held:])
-
-
-def _find_splits(root: Path) -> dict[str, Path]:
-    folders = subfolders(root)
-    splits = {
-        split: path
-        for path in folders
-        for split, names in _SPLIT_NAMES.items()
-        if path.name.lower() in names
-    }
-    if "train" not in splits:
-        return {"train": root}
-    # "train" is also a vehicle: beside other picture folders it may be a class, not a split.
-    others = [path.name for path in folders if path not in splits.values()]
-    if "val" not in splits and "test" not in splits:
-        with_pictures = [name for name in others if has_images(root / name)]
-        if with_pictures and not subfolders(splits["train"]):
-            return {"train": root}
-        if with_pictures:
-            raise ValueError(
-                f"In {root}, {splits['train'].name} could be the training split or one class "
-                f"beside {name_some(with_pictures, 3)}. Put all training pictures in a train "
-                "folder, and those for validation in a val folder."
+    def _find_classes(self, folder: Path) -> list[str]:
+        classes = [path.name for path in subfolders(folder)]
+        for name in () if self._by_name else classes:
+            if split_mentioned(name) and any(map(has_images, subfolders(folder / name))):
+                raise ValueError(
+                    f"{folder / name} looks like a split, not a class. Name the splits train, "
+                    "val and test, and give their parent as data_root."
+                )
+        if len(classes) < 2:
+            raise Unlabelled(
+                f"Labels need one folder per class, at least two; {folder} has "
+                f"{len(find_images(folder))} images and the folders {classes}."
             )
-    warn_skipped(root, others, "no splits")
-    return splits
-
-
-def _find_classes(folder: Path) -> list[str]:
-    classes = [path.name for path in subfolders(folder)]
-    for name in classes:
-        words = set(re.findall("[a-z]+", name.lower()))
-        if words & set().union(*_SPLIT_NAMES.values()) and subfolders(folder / name):
-            raise ValueError(
-                f"{folder / name} looks like a split, not a class. Name the splits exactly train, "
-                "val and test, and give their parent as data_root."
-            )
-    if len(classes) < 2:
-        raise ValueError(
-            f"Labels need one folder per class, at least two; {folder} has "
-            f"{len(find_images(folder))} pictures and the folders {classes}."
-        )
-    return classes
+        return classes

@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import pytest
@@ -17,17 +18,64 @@ def test_a_class_missing_from_val_shifts_no_label(tmp_path):
     assert rows(tmp_path, split="val") == rows(tmp_path, split="test") == {"Valid/c/2.jpg": 2}
 
 
-def test_without_a_val_folder_a_fifth_of_each_class_is_held_out(tmp_path):
-    paths = [f"{name}/{i}.png" for name, n in (("a", 10), ("b", 3), ("c", 1)) for i in range(n)]
-    lay_out(tmp_path, *paths)
+def distinct(root, *paths):
+    for path in paths:
+        (lay_out(root, path) / path).write_text(path)
+    return root
+
+
+UNEVEN = [f"{name}/{i}.png" for name, n in (("a", 10), ("b", 3), ("c", 1)) for i in range(n)]
+
+
+def test_without_a_val_folder_some_of_each_class_is_held_out(tmp_path):
+    distinct(tmp_path, *UNEVEN)
     train, val = rows(tmp_path), rows(tmp_path, split="val")
-    assert sorted([*train, *val]) == sorted(paths)
-    assert sorted(val.values()) == [0, 0, 1]
+    assert sorted([*train, *val]) == sorted(UNEVEN)
+    assert (set(train.values()), set(val.values())) == ({0, 1, 2}, {0, 1})
     assert rows(tmp_path, split="all") == {**train, **val}
+    counts = ImageFolder(tmp_path, "all").class_counts()
+    assert counts == dict(a=(10, 10), b=(3, 3), c=(1, 1))
+
+
+def test_renamed_and_copied_training_images_are_not_held_out(tmp_path):
+    distinct(tmp_path, *UNEVEN)
+    trained = set(rows(tmp_path))
+    for path in UNEVEN:
+        renamed = (tmp_path / path).rename(tmp_path / path.replace("/", "/img_"))
+        shutil.copy(renamed, tmp_path / path.replace(".", " (1)."))
+    held = [(tmp_path / path).read_text() for path in rows(tmp_path, split="val")]
+    assert sorted(held) == sorted(2 * [*set(UNEVEN) - trained])
+
+
+def test_a_released_run_keeps_its_split(tmp_path):
+    """The expected names are those that the first release holds out."""
+    lay_out(tmp_path / "train", *UNEVEN, "a/10.heic")
+    lay_out(tmp_path, "eval/a/1.png", "test/a/1.png")
+    assert list(rows(tmp_path, split="val", **ImageFolder.released_options)) == [
+        "train/a/0.png",
+        "train/a/8.png",
+        "train/b/0.png",
+    ]
+
+
+def test_a_copy_in_two_splits_stops_new_runs_only(tmp_path):
+    distinct(tmp_path, "train/a/1.jpg", "train/b/2.jpg", "valid/b/3.jpg")
+    shutil.copy(tmp_path / "train/b/2.jpg", tmp_path / "valid/b/4.jpg")
+    with pytest.raises(ValueError, match=r"in train and in val: .*2\.jpg and .*4\.jpg"):
+        ImageFolder(tmp_path, with_label=False)
+    assert len(ImageFolder(tmp_path, "val", **ImageFolder.released_options)) == 2
+
+
+@pytest.mark.parametrize("layout", ["images/{}", "{}/images", "unpacked/{}"])
+def test_splits_are_found_around_other_folders(tmp_path, layout):
+    train, val = layout.format("Training"), layout.format("val2017")
+    lay_out(tmp_path, f"{train}/a/1.jpg", f"{train}/b/2.jpg", f"{val}/b/3.jpg")
+    assert rows(tmp_path) == {f"{train}/a/1.jpg": 0, f"{train}/b/2.jpg": 1}
+    assert rows(tmp_path, split="val") == {f"{val}/b/3.jpg": 1}
 
 
 def test_the_test_folder_is_never_used_for_validation(tmp_path):
-    lay_out(tmp_path, "train/a/1.jpg", "train/a/2.jpg", "train/b/1.jpg", "test/b/9.jpg")
+    distinct(tmp_path, "train/a/1.jpg", "train/a/2.jpg", "train/b/1.jpg", "test/b/9.jpg")
     assert list(rows(tmp_path, split="val").values()) == [0]
     assert rows(tmp_path, split="test") == {"test/b/9.jpg": 1}
 
@@ -53,13 +101,13 @@ def test_clutter_links_and_odd_names(tmp_path):
 @pytest.mark.parametrize(
     ("paths", "split", "cause"),
     [
-        ([], "train", "No pictures in"),
+        ([], "train", "No (pictures|images) in"),
         (["1.jpg", "2.jpg"], "train", "one folder per class"),
         (["a/1.jpg", "b/1.jpg", "3.jpg"], "train", r"3\.jpg is in no class folder"),
-        (["a/1.jpg", "b/1.heic"], "train", "without pictures.*: b"),
+        (["a/1.jpg", "b/1.txt"], "train", "without images.*: b"),
         (["a/1.jpg", "b/1.jpg"], "val", "none can be held out"),
         (["train/a/1.jpg", "train/b/1.jpg", "val/B/1.jpg"], "val", "B is not in the training"),
-        (["train/a/1.jpg", "train/b/1.jpg", "eval/a/1.jpg"], "train", "split or one class"),
+        (["train/a/1.jpg", "train/b/1.jpg", "other/a/1.jpg"], "train", "split or one class"),
         (["seg_train/a/1.jpg", "seg_test/a/1.jpg"], "train", "seg_test looks like a split"),
     ],
 )
