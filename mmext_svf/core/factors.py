@@ -1,5 +1,6 @@
 """A weight held as its singular value decomposition."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -37,8 +38,8 @@ class Factors(nn.Module):
     def vectors_train(self) -> bool:
         return self.U.requires_grad or self.V.requires_grad
 
-    def decompose(self, weight: Tensor) -> dict[str, Tensor]:
-        """Return the state dict that stands for ``weight``."""
+    def decompose(self, weight: Tensor, like: Tensor) -> dict[str, Tensor]:
+        """Return the state dict that stands for ``weight``, in ``like``'s dtype and device."""
         matrix = weight.detach().cpu().double().reshape(*self.U.shape[:2], -1)
         wide = matrix.shape[1] < matrix.shape[2]  # LAPACK is much faster on tall matrices
         u, s, v = torch.linalg.svd(matrix.mT if wide else matrix, full_matrices=False)
@@ -46,20 +47,23 @@ class Factors(nn.Module):
             u, v = v.mT, u.mT
         # Signs are arbitrary. Fixing them makes all processes of a run agree.
         signs = u.gather(1, u.abs().argmax(1, keepdim=True)).sign()
-        return dict(
-            U=u * signs,
-            S=s,
-            V=(v * signs.mT).reshape(self.V.shape),
-            initial=s,
-            version=torch.tensor(FORMAT_VERSION),
-        )
+        parts = dict(U=u * signs, S=s, V=(v * signs.mT).reshape(self.V.shape), initial=s.clone())
+        state = {name: part.to(like).contiguous() for name, part in parts.items()}
+        return {**state, "version": torch.tensor(FORMAT_VERSION, device=like.device)}
 
     def fill(self, weight: Tensor) -> None:
-        self.load_state_dict(self.decompose(weight))
+        self.load_state_dict(self.decompose(weight, self.S))
 
     def rebuild(self) -> Tensor:
         with torch.autocast(self.S.device.type, enabled=False):
             return ((self.U * self.S[:, None]) @ self.V.flatten(2)).view(self.shape)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
+        def convert(t: Tensor) -> Tensor:
+            """Show a conv's V as the 4-D weight that it is, which ``channels_last`` requires."""
+            return fn(t.flatten(0, 1)).unflatten(0, t.shape[:2]) if t.ndim == 5 else fn(t)
+
+        return super()._apply(convert, *args, **kwargs)
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
         if (version := int(state_dict.get(f"{prefix}version", FORMAT_VERSION))) != FORMAT_VERSION:

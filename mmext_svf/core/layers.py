@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmext_svf.core.factors import Factors
-from mmext_svf.core.functional import FactoredConv, SignReLU
+from mmext_svf.core.functional import conv2d, relu, saves_for_backward, scale_rows
 
 SUFFIX = "_factors"
 """A layer holds the factors of its ``weight`` as ``weight_factors``."""
@@ -55,90 +55,64 @@ class Factored(Variant):
         return super().__getattr__(name) if factors is None else factors.rebuild()
 
     def factored(self) -> dict[str, Factors]:
-        children = self.named_children()
+        children = self._modules.items()
         return {name.removesuffix(SUFFIX): m for name, m in children if isinstance(m, Factors)}
 
-    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Tensor], prefix: str, metadata: dict[str, Any], *args: Any
+    ) -> None:
         for name, factors in self.factored().items():
             if prefix + name in state_dict and state_dict[prefix + name].shape == factors.shape:
-                for part, value in factors.decompose(state_dict.pop(prefix + name)).items():
+                weight = state_dict.pop(prefix + name)
+                like = weight if metadata.get("assign_to_params_buffers") else factors.S
+                for part, value in factors.decompose(weight, like).items():
                     state_dict[f"{prefix}{name}{SUFFIX}.{part}"] = value
-        super()._load_from_state_dict(state_dict, prefix, *args)
+        super()._load_from_state_dict(state_dict, prefix, metadata, *args)
 
 
 class _OneWeight(Factored):
-    """Runs as one plain layer when no gradient is needed."""
+    """Trains in the paper's three steps, V, S and U, which need no gradient of the whole weight.
+
+    Otherwise it is the plain layer. That weight is never kept: a write through ``.data``, as by a
+    moving average, leaves no trace by which to tell that it is out of date.
+    """
 
     weight_factors: Factors
-    _cached: tuple[Tensor, Tensor] | None = None
 
-    def merged(self, scale: Tensor | None = None) -> Tensor:
-        """Return the weight with its rows times ``scale``, reusing the last one if it holds."""
-        factors = self.weight_factors
-        if torch.is_grad_enabled() or factors.vectors_train:
-            return self._scaled(scale)
-        # Values are compared because fused optimisers and `.data` leave no other trace.
-        key = torch.cat([factors.S.flatten(), *([] if scale is None else [scale])])
-        if self._cached is None or not torch.equal(self._cached[0], key):
-            self._cached = key, self._scaled(scale)
-        return self._cached[1]
-
-    def trains_values_alone(self) -> bool:
-        return torch.is_grad_enabled() and not self.weight_factors.vectors_train
-
-    def _scaled(self, scale: Tensor | None) -> Tensor:
-        self._cached = None
-        weight = self.weight_factors.rebuild()
-        return weight if scale is None else weight * scale.view(-1, 1, 1, 1)
-
-    def _apply(self, *args: Any, **kwargs: Any) -> Any:
-        self._cached = None
-        return super()._apply(*args, **kwargs)
-
-    def _load_from_state_dict(self, *args: Any) -> None:
-        self._cached = None
-        super()._load_from_state_dict(*args)
-
-    def restore(self) -> None:
-        self.__dict__.pop("_cached", None)
-        super().restore()
+    def runs_in_steps(self) -> bool:
+        # A trace is checked against a second one, made without gradients.
+        records = torch.is_grad_enabled() and not torch.jit.is_tracing()
+        return records and not self.weight_factors.vectors_train
 
 
 class FactoredLinear(_OneWeight):
-    def forward(self, x: Tensor) -> Tensor:
-        if not self.trains_values_alone():
-            return F.linear(x, self.merged(), self.bias)
+    def forward(self, input: Tensor) -> Tensor:
         factors = self.weight_factors
-        return F.linear(F.linear(x, factors.V[0]) * factors.S[0], factors.U[0], self.bias)
+        if not self.runs_in_steps():
+            return F.linear(input, factors.rebuild(), self.bias)
+        return F.linear(F.linear(input, factors.V[0]) * factors.S[0], factors.U[0], self.bias)
 
 
 class FactoredConv2d(_OneWeight):
-    norm: "FrozenNorm | None" = None
+    def forward(self, input: Tensor) -> Tensor:
+        return self._convolve(input, None, self.bias)
 
-    def fold(self, norm: "FrozenNorm") -> None:
-        """Take over the work of ``norm``, which must be the only reader of this layer's output."""
-        self.__dict__["norm"] = norm  # not as a child: its keys stay where they are
-        norm.folded = True
+    def forward_through(self, norm: "FrozenNorm", x: Tensor) -> Tensor:
+        """Return ``norm(self(x))``, with ``norm`` folded into the weight and the bias."""
+        scale, shift = (t.to(self.weight_factors.S.dtype) for t in norm.affine_map())
+        return self._convolve(x, scale, shift if self.bias is None else self.bias * scale + shift)
 
-    def forward(self, x: Tensor) -> Tensor:
-        scale, bias = None, self.bias
-        if self.norm is not None:
-            scale, shift = self.norm.affine_map()
-            bias = shift if bias is None else bias * scale + shift
-        if not self.trains_values_alone() or x.ndim != 4 or getattr(scale, "requires_grad", False):
-            return self._conv_forward(x, self.merged(scale), bias)
+    def _convolve(self, x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
+        factors = self.weight_factors
+        if not self.runs_in_steps():
+            return self._conv_forward(x, scale_rows(factors.rebuild(), scale), bias)
         padding = self.padding
         if isinstance(padding, str) or self.padding_mode != "zeros":
             mode = self.padding_mode.replace("zeros", "constant")
             x, padding = F.pad(x, self._reversed_padding_repeated_twice, mode), (0, 0)
-        factors = self.weight_factors
-        v = factors.V.flatten(0, 1)
-        geometry = self.stride, padding, self.dilation
-        return FactoredConv.apply(x, factors.U, factors.S, v, scale, bias, geometry)
-
-    def restore(self) -> None:
-        self.__dict__.pop("norm", None)
-        super().restore()
+        u, v = factors.U.flatten(0, 1)[..., None, None], factors.V.flatten(0, 1)
+        z = conv2d(x, v, None, None, self.stride, padding, self.dilation, self.groups)
+        return conv2d(z * factors.S.view(-1, 1, 1).to(z.dtype), u, scale, bias, groups=self.groups)
 
 
 class AlwaysEval(Variant):
@@ -155,7 +129,6 @@ class FrozenNorm(AlwaysEval):
     """
 
     keeps_type = False
-    folded = False
     running_mean: Tensor
     running_var: Tensor
     weight: Tensor | None
@@ -164,29 +137,27 @@ class FrozenNorm(AlwaysEval):
 
     def affine_map(self) -> tuple[Tensor, Tensor]:
         scale = (self.running_var + self.eps).rsqrt()
-        if self.weight is None or self.bias is None:
-            return scale, -self.running_mean * scale
-        scale = scale * self.weight
-        return scale, self.bias - self.running_mean * scale
+        if self.weight is not None:
+            scale = scale * self.weight
+        shift = -self.running_mean * scale
+        return scale, shift if self.bias is None else shift + self.bias
 
-    def forward(self, x: Tensor) -> Tensor:
-        if self.folded:
-            return x
-        if not x.requires_grad:
+    def forward(self, input: Tensor) -> Tensor:
+        if not saves_for_backward(input):
             statistics = self.running_mean, self.running_var
-            return F.batch_norm(x, *statistics, self.weight, self.bias, eps=self.eps)
-        scale, shift = (t.to(x.dtype).view(-1, *[1] * (x.ndim - 2)) for t in self.affine_map())
-        return torch.addcmul(shift, x, scale)
+            return F.batch_norm(input, *statistics, self.weight, self.bias, eps=self.eps)
+        shape = -1, *[1] * (input.ndim - 2)
+        scale, shift = (t.to(input.dtype).view(shape) for t in self.affine_map())
+        return torch.addcmul(shift, input, scale)
 
-    def restore(self) -> None:
-        self.__dict__.pop("folded", None)
-        super().restore()
+    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        # As BN does: older files, torchvision's ImageNet weights among them, have no count.
+        state_dict.setdefault(f"{prefix}num_batches_tracked", torch.tensor(0))
+        super()._load_from_state_dict(state_dict, prefix, *args)
 
 
 class LeanReLU(Variant):
     inplace: bool
 
-    def forward(self, x: Tensor) -> Tensor:
-        if torch.is_grad_enabled() and x.requires_grad:
-            return SignReLU.apply(x, self.inplace)
-        return F.relu(x, self.inplace)
+    def forward(self, input: Tensor) -> Tensor:
+        return relu(input, self.inplace)

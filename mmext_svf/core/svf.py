@@ -1,7 +1,7 @@
 """Putting a network under singular value fine-tuning, and taking it out again."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeVar
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -9,6 +9,7 @@ from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
 from mmext.products import Linear
 from mmext_svf.core.factors import Factors
+from mmext_svf.core.folding import fold_norms
 from mmext_svf.core.layers import (
     SUFFIX,
     AlwaysEval,
@@ -25,18 +26,6 @@ M = TypeVar("M", bound=nn.Module)
 
 _WEIGHTS = ("weight", "in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight")
 _TRAINED_BEFORE = "_trained_before_svf"
-# In these blocks convN feeds bnN and nothing else. Names alone would not prove that.
-_RESIDUAL_BLOCKS = {
-    f"{package}.resnet.{block}"
-    for package in (
-        "mmdet.models.backbones",
-        "mmpretrain.models.backbones",
-        "mmseg.models.backbones",
-        "timm.models",
-        "torchvision.models",
-    )
-    for block in ("BasicBlock", "Bottleneck")
-}
 
 
 def apply_svf(
@@ -49,7 +38,8 @@ def apply_svf(
     """Factor the module's convs and linears in place, so that only their singular values train.
 
     Everything else is frozen, and BN keeps its running statistics also in train mode. Load the
-    pre-trained weights first, and build the optimiser afterwards.
+    pre-trained weights first, and build the optimiser afterwards. A weight that a chosen layer
+    shares with others in ``module``, such as an embedding, stays one weight and is tuned in all.
 
     Args:
         stages: Only these stages, counted from 1: ``layer2`` or ``stages.1`` is stage 2.
@@ -123,27 +113,19 @@ def factor_layers(
                 "Remove that first, or choose other layers."
             )
     freeze(module)
-    made: dict[nn.Parameter, Factors] = {}  # tied weights stay tied
-    for layer in layers.values():
-        for name in weight_names(layer):
-            weight = layer.get_parameter(name)
-            if weight not in made:
-                made[weight] = Factors(weight, getattr(layer, "groups", 1))
+    made = {
+        weight: Factors(weight, getattr(layer, "groups", 1))
+        for layer in layers.values()
+        for weight in map(layer.get_parameter, weight_names(layer))
+    }
+    for layer in list(module.modules()):  # not only the chosen ones: tied weights stay tied
+        held = {name: made[p] for name, p in layer._parameters.items() if p in made}
+        for name, factors in held.items():
             delattr(layer, name)
-            layer.add_module(name + SUFFIX, made[weight])
-        fast = {
-            nn.Conv2d.forward: FactoredConv2d,
-            nn.Linear.forward: FactoredLinear,
-            Linear.forward: FactoredLinear,
-        }
-        own_conv = getattr(type(layer), "_conv_forward", None) not in (
-            None,
-            nn.Conv2d._conv_forward,
-        )
-        (Factored if own_conv else fast.get(type(layer).forward, Factored)).adopt(layer)
-    for conv, norm in _conv_norm_pairs(module):
-        if isinstance(conv, FactoredConv2d) and isinstance(norm, FrozenNorm):
-            conv.fold(norm)
+            layer.add_module(name + SUFFIX, factors)
+        if held:
+            _variant(layer, held.get("weight")).adopt(layer)
+    fold_norms(module)
     return [(factors, weight) for weight, factors in made.items()]
 
 
@@ -151,11 +133,11 @@ def weight_names(layer: nn.Module) -> list[str]:
     return [name for name in _WEIGHTS if layer._parameters.get(name) is not None]
 
 
-def _conv_norm_pairs(module: nn.Module) -> Iterator[Sequence[object]]:
-    for block in module.modules():
-        name = f"{type(block).__module__}.{type(block).__name__}"
-        if name in _RESIDUAL_BLOCKS and not getattr(block, "with_plugins", False):
-            for i in "123":
-                yield getattr(block, f"conv{i}", None), getattr(block, f"bn{i}", None)
-            if type(block.downsample) is nn.Sequential and len(block.downsample) > 1:
-                yield list(block.downsample)[-2:]
+def _variant(layer: nn.Module, factors: Factors | None) -> type[Factored]:
+    """Only a layer that is known to do nothing else with its weight can run in three steps."""
+    kind: Any = type(layer)
+    if factors is None or len(factors.S) != getattr(layer, "groups", 1):
+        return Factored
+    if kind.forward is nn.Conv2d.forward and kind._conv_forward is nn.Conv2d._conv_forward:
+        return FactoredConv2d
+    return FactoredLinear if kind.forward in (nn.Linear.forward, Linear.forward) else Factored

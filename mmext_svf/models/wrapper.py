@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from mmext.io.weights import WeightMismatchError, load_weights
 from mmext.messages import name_some
+from mmext_svf.core.factors import Factors
 from mmext_svf.core.layers import SUFFIX
 from mmext_svf.core.tuning import prepare_tuning
 
@@ -41,10 +42,10 @@ class SVFBackbone(nn.Module):
         self._cfg = {"_scope_": scope, **backbone, **kwargs}
         inner = self.__dict__["inner"] = MODELS.build(copy.deepcopy(self._cfg))
         self._random = dict.fromkeys(name for name, _ in inner.named_parameters())
-        prepare_tuning(inner, **(tuning or {}))
-        self._trains = {name: p.requires_grad for name, p in inner.named_parameters()}
+        self._has_loaded = False
         for table in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
             self.__dict__[table] = inner.__dict__[table]
+        prepare_tuning(self, **(tuning or {}))
 
     def init_weights(self) -> None:
         """Initialise a plain backbone as its config says, and take over its weights."""
@@ -60,7 +61,7 @@ class SVFBackbone(nn.Module):
         )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        if self._random:
+        if self._random and not self._was_copied_into():
             raise WeightMismatchError(
                 f"These backbone weights are still random: {name_some(self._random, 4)}. SVF needs "
                 "pre-trained ones: check the backbone's init_cfg or pretrained, and its prefix, "
@@ -69,11 +70,22 @@ class SVFBackbone(nn.Module):
         return self.inner(*args, **kwargs)
 
     def train(self, mode: bool = True) -> "SVFBackbone":
+        trains = {parameter: parameter.requires_grad for parameter in self.parameters()}
         self.training = mode
         self.inner.train(mode)
-        for name, parameter in self.named_parameters():  # `frozen_stages` acts at every train()
-            parameter.requires_grad_(self._trains.get(name, False))
+        for parameter, flag in trains.items():  # `frozen_stages` acts at every train()
+            parameter.requires_grad_(flag)
         return self
+
+    def _was_copied_into(self) -> bool:
+        """Notice weights that came tensor by tensor, as a moving average's do, and not by loading.
+
+        Factors start at zero, so nothing else can have filled them.
+        """
+        values = [m.S for m in self.modules() if isinstance(m, Factors)]
+        if not self._has_loaded and values and all(s.any() for s in values):
+            self._random = {}
+        return not self._random
 
     def _plain_weights(self) -> dict[str, Tensor]:
         plain = MODELS.build(copy.deepcopy(self._cfg))
@@ -81,6 +93,7 @@ class SVFBackbone(nn.Module):
         return plain.state_dict()
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        self._has_loaded = True
         self._random = {
             name: None
             for name in self._random

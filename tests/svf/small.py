@@ -1,4 +1,6 @@
-"""Overrides that make the few-shot configs quick."""
+"""Overrides that make the few-shot configs quick, and small networks."""
+
+import torch
 
 OWN = "svf/own/svf_baseline_r50-in1k_1xb8-50e_own.py"
 BAM = "svf/own/svf_bam_r50-psp_1xb8-50e_own.py"
@@ -27,3 +29,14 @@ def quick(config, data_root, resnet_file, **more):
         **scored,
         **more,
     }
+
+
+def with_statistics(model):
+    """Put ``model`` in eval mode, with BNs that are far from the identity."""
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.BatchNorm2d):
+            for tensor in (layer.running_mean, layer.bias):
+                tensor.data.normal_(std=0.3)
+            for tensor in (layer.running_var, layer.weight):
+                tensor.data.uniform_(0.5, 2)
+    return model.eval()

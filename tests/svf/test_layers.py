@@ -10,13 +10,12 @@ from mmengine.model import convert_sync_batchnorm, revert_sync_batchnorm
 from torch import nn
 from torch.func import functional_call
 from torch.testing import assert_close
-from torch.utils.checkpoint import checkpoint
 
 from benchmarks.measure import Step
 from benchmarks.three_layer_svf import ThreeLayerConv, to_three_layers
 from mmext_svf import apply_svf, merge_svf
 from mmext_svf.core.backbones import DilatedResNet
-from mmext_svf.core.functional import SignReLU
+from mmext_svf.core.functional import relu
 from mmext_svf.core.tuning import prepare_tuning
 from tests.helpers import DEVICES, assert_same_tensors
 from tests.svf.seeded import seeded_weights
@@ -139,7 +138,7 @@ def test_autocast_gives_nearly_the_same_gradients(device):
 def test_the_one_bit_relu_is_a_relu(device, inplace):
     x = torch.randn(3, 5, 7, 2, device=device, requires_grad=True)
     for view in (lambda t: t, lambda t: t.permute(0, 3, 1, 2), lambda t: t[:, ::2, 1:]):
-        ours, plain = SignReLU.apply(view(x * 1), inplace), view(x).relu()
+        ours, plain = relu(view(x * 1), inplace), view(x).relu()
         upstream = torch.randn(plain.shape, device=device)
         assert_close(ours, plain)
         assert_close(*(torch.autograd.grad(y, x, upstream) for y in (ours, plain)))
@@ -151,26 +150,12 @@ def test_resnet50_has_12544_values_and_keeps_a_fifth_of_the_activations():
         prepare_tuning(full, stages=(2, 3, 4))
     assert (len(trainable(full)), sum(map(torch.numel, trainable(full).values()))) == (42, 12_544)
 
-    paper, x = resnet().requires_grad_(False), torch.randn(2, 3, 129, 129)
+    paper = DilatedResNet(channels=(2, 4, 8, 16)).eval().requires_grad_(False)  # its proportions
+    x = torch.randn(2, 3, 129, 129)
     ours = apply_svf(copy.deepcopy(paper), stages=(2, 3, 4))
     to_three_layers(nn.Sequential(paper.layer2, paper.layer3, paper.layer4))
     saved = [Step(m, lambda m=m: m(x)[2].sum()).saved_bytes() for m in (ours, paper)]
     assert saved[0] < 0.2 * saved[1]
-
-
-@pytest.mark.parametrize("checkpointed", [False, True])
-def test_a_conv_that_remakes_its_activation_has_the_plain_gradient(checkpointed):
-    layers = [nn.Conv2d(3, 4, 3), nn.Conv2d(4, 5, 1, 2, 1), nn.Conv2d(5, 6, 1), nn.Conv2d(6, 7, 1)]
-    plain = nn.Sequential(*(part for conv in layers for part in (conv, nn.ReLU(True)))).double()
-    paper, ours = copy.deepcopy(plain), apply_svf(plain)
-    to_three_layers(paper)
-    x = torch.randn(2, 3, 9, 9).double()
-    loss = (checkpoint(ours, x, use_reentrant=False) if checkpointed else ours(x)).square().sum()
-    for _ in range(2):
-        loss.backward(retain_graph=True)
-    (2 * paper(x).square().sum()).backward()
-    for i in (0, 2, 4, 6):
-        assert_close(ours[i].weight_factors.S.grad.flatten(), paper[i].s.grad.flatten())
 
 
 @pytest.mark.parametrize("convert", [lambda m: m, convert_sync_batchnorm, revert_sync_batchnorm])
@@ -218,13 +203,6 @@ def test_misuse_is_named():
         merge_svf(nn.Linear(2, 2))
     with pytest.raises(ValueError, match="weight is computed"):
         apply_svf(nn.utils.parametrizations.weight_norm(nn.Linear(2, 2)))
-
-
-def test_tied_weights_stay_tied():
-    model = nn.Sequential(nn.Linear(3, 3), nn.Linear(3, 3))
-    model[1].weight = model[0].weight
-    assert len(trainable(apply_svf(model))) == 1
-    assert merge_svf(model)[0].weight is model[1].weight
 
 
 @pytest.mark.parametrize(

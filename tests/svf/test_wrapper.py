@@ -1,17 +1,20 @@
 """SVFBackbone around the toolboxes' own backbones, and inside an ordinary segmentor."""
 
 import copy
+import pickle
 import uuid
 
 import pytest
 import torch
 from mmengine import ConfigDict
+from mmengine.model import ExponentialMovingAverage
 from mmengine.runner import Runner
 from mmseg.registry import MODELS
 from torch.testing import assert_close
 
 import mmext_svf.plugin  # noqa: F401
 from mmext.io.weights import WeightMismatchError, read_weights, under_prefix
+from mmext_svf import merge_svf
 from tests.helpers import assert_all_get_gradients, assert_same_tensors
 
 RESNET = dict(
@@ -62,6 +65,76 @@ def test_it_never_runs_on_random_weights(tmp_path, source):
         wrapper.init_weights()
     with pytest.raises(WeightMismatchError, match=r"still random: stem\.0\.weight"):
         wrapper(torch.randn(1, 3, 32, 32))
+
+
+@pytest.fixture
+def small(tmp_path):
+    """A plain ResNet with frozen stages, and a wrapper that has not yet taken its weights."""
+    plain, cfg = pretrained(RESNET, tmp_path / "a.pth")
+    return plain, build(type="SVFBackbone", backbone=cfg, tuning=dict(stages=4))
+
+
+def test_modes_keep_what_the_user_froze_and_unfroze(small):
+    _, wrapper = small
+    wrapper.get_parameter("layer4.0.conv1.weight_factors.S").requires_grad_(False)
+    wrapper.get_parameter("stem.0.weight").requires_grad_(True)
+    flags = [p.requires_grad for p in wrapper.parameters()]
+    assert sum(flags) == 5
+    for mode in (False, True):
+        assert [p.requires_grad for p in wrapper.train(mode).parameters()] == flags
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+def test_a_copy_made_before_loading_is_whole_and_independent(small, duplicate):
+    (plain, wrapper), x = small, torch.randn(2, 3, 32, 32)
+    twin = duplicate(wrapper)
+    twin.init_weights()
+    assert_close(twin.train()(x), plain(x), atol=1e-4, rtol=1e-4)
+    twin(x)[-1].square().mean().backward()
+    assert_all_get_gradients(twin)
+    assert all(p.grad is None for p in wrapper.parameters())
+    with pytest.raises(WeightMismatchError, match="still random"):
+        wrapper(x)
+
+
+@torch.no_grad()
+def test_a_moving_average_made_before_loading_runs_on_the_averaged_weights(small):
+    (plain, wrapper), x = small, torch.randn(2, 3, 32, 32)
+    average = ExponentialMovingAverage(wrapper, momentum=0.25).eval()
+    wrapper.init_weights()
+    average.update_parameters(wrapper)
+    assert_close(average(x), plain(x), atol=1e-4, rtol=1e-4)
+    wrapper.get_parameter("layer4.1.conv2.weight_factors.S").mul_(5)
+    average.update_parameters(wrapper)
+    plain.layer4[1].conv2.weight.mul_(2)
+    assert_close(average(x), plain(x), atol=1e-4, rtol=1e-4)
+    assert not any(p.requires_grad for p in average.train().parameters())
+
+
+def test_a_file_with_the_tuned_weights_alone_does_not_lift_the_guard(small):
+    plain, wrapper = small
+    wrapper.load_state_dict(plain.layer4.state_dict(prefix="layer4."), strict=False)
+    with pytest.raises(WeightMismatchError, match="still random"):
+        wrapper(torch.randn(1, 3, 32, 32))
+
+
+def test_merging_gives_back_what_trained(tmp_path):
+    plain, cfg = pretrained(BACKBONES[-1], tmp_path / "a.pth")
+    wrapper = build(type="SVFBackbone", backbone=cfg)
+    wrapper.init_weights()
+    merge_svf(wrapper).train()
+    assert_close(dict(wrapper.named_parameters()), dict(plain.named_parameters()))
+    assert all(p.requires_grad for p in wrapper.parameters())
+
+
+def test_compiled_it_has_the_same_gradients(small):
+    (_, wrapper), x = small, torch.randn(2, 3, 32, 32)
+    wrapper.init_weights()
+    values = [p for p in wrapper.train().parameters() if p.requires_grad]
+    torch.compiler.reset()
+    calls = wrapper, torch.compile(wrapper, backend="aot_eager", fullgraph=True)
+    gradients = [torch.autograd.grad(call(x)[-1].square().sum(), values) for call in calls]
+    assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
 
 def test_pspnet_under_mmengines_own_runner(tmp_path, scenes):
