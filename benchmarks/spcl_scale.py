@@ -31,14 +31,36 @@ def make_features(count: int, width: int, per_identity: int = 17) -> tuple[Tenso
     return F.normalize(features, out=features), identities
 
 
+def make_copies(
+    count: int, width: int, sets: int = 1, noise: float = 0, spread: float = 0
+) -> Tensor:
+    """Ordinary features, all but the first 200 of which are copies of ``sets`` further rows.
+
+    Args:
+        noise: The typical length of what is added to a copy.
+        spread: How much the logarithm of that length varies. The cleanest copies are then the
+            nearest neighbours of all others, as in a video.
+    """
+    features = make_features(count, width)[0]
+    originals = F.normalize(torch.randn(sets, width))
+    for part in features[200:].split(sets * 64):  # in place, to keep the peak that of the rows
+        lengths = noise * (spread * torch.randn(len(part), 1)).exp()
+        part.normal_().mul_(lengths / width**0.5)
+        part += originals[torch.arange(len(part)) % sets]
+    return F.normalize(features, out=features)
+
+
 def _timed(function: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = function()
     return time.perf_counter() - start, result
 
 
-def _label(kind: str, count: int, width: int, device: str) -> tuple[float, float, Any]:
-    features = make_features(count, width)[0].to(device)
+def _label(
+    kind: str, count: int, width: int, device: str, repeats: dict[str, Any] | None = None
+) -> tuple[float, float, Any]:
+    features = make_copies(count, width, **repeats) if repeats else make_features(count, width)[0]
+    features = features.to(device)
     run: Callable[[Tensor], Any] = {
         "dense": lambda x: dense_spcl.pseudo_labels(x.cpu())[0],
         "search": lambda x: nearest_neighbours(x, 30)[:0],
@@ -97,6 +119,23 @@ def approximate(counts: list[int], width: int = 256, exact_up_to: int = 400_000)
         cells = [f"{seconds:.0f} s, {peak:.2f} GB" for seconds, peak, _ in runs]
         cells += [f"{adjusted_rand_score(runs[0][2], runs[1][2]):.3f}"] if runs[1:] else ["", ""]
         print(f"| {count} | {' | '.join(cells)} |", flush=True)
+
+
+@app.command()
+def copies(count: int = 100_000, width: int = 256, device: str = "cpu") -> None:
+    """Pseudo-labels of repeated rows, beside those of as many ordinary ones."""
+    print(f"{count} x {width}; {describe_machine(device)}")
+    print("\n| Rows | Seconds | GB |\n|---|---|---|")
+    for name, settings in {
+        "ordinary": None,
+        "copies of one row": dict(sets=1),
+        "the same, with rounding noise": dict(noise=1e-3),
+        "20 copies of each row": dict(sets=count // 20),
+        "200 copies of each row": dict(sets=count // 200),
+        "one row with uneven noise": dict(noise=0.1, spread=0.3),
+    }.items():
+        seconds, peak, _ = in_fresh_process(_label, "ours", count, width, device, settings)
+        print(f"| {name} | {seconds:.1f} | {peak:.2f} |", flush=True)
 
 
 @app.command()

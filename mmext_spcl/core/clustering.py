@@ -11,7 +11,8 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from mmext_spcl.core.approximate import approximate_neighbours, require_faiss
-from mmext_spcl.core.jaccard import jaccard_graph
+from mmext_spcl.core.copies import thin_copies
+from mmext_spcl.core.jaccard import encode, jaccard_graph, pair_distances
 from mmext_spcl.core.neighbours import Labels, Search, nearest_neighbours, one_per_row, unit_rows
 from mmext_spcl.core.reciprocal import Neighbourhoods, by_camera, centred, k_reciprocal
 
@@ -80,10 +81,19 @@ class Clustering:
         search = wrap(approximate_neighbours if self.approximate else nearest_neighbours)
         if cameras is not None:
             cameras = one_per_row(cameras, features, "cameras")
-            if len(cameras[cameras >= 0].unique()) > 1:
-                features = centred(features, cameras) if self.centre_cameras else features
-                if self.camera_aware:
-                    return by_camera(features, cameras, self.k1, self.k2, search)
+            is_used = self.camera_aware or self.centre_cameras
+            cameras = cameras if is_used and len(cameras[cameras >= 0].unique()) > 1 else None
+        keep = max(self.k1, self.k2, self.min_samples) + 1
+        kept, stand_ins = thin_copies(features, self.min_samples, keep, cameras)
+        if len(kept) < len(features):
+            features, cameras = features[kept], None if cameras is None else cameras[kept]
+        return self._search(features, cameras, search)._replace(stand_ins=stand_ins)
+
+    def _search(self, features: Tensor, cameras: Tensor | None, search: Search) -> Neighbourhoods:
+        if cameras is not None:
+            features = centred(features, cameras) if self.centre_cameras else features
+            if self.camera_aware:
+                return by_camera(features, cameras, self.k1, self.k2, search)
         # The authors' code takes k1 neighbours where the re-ranking paper takes k1 + 1.
         return k_reciprocal(
             features, self.k1, min(round(self.k1 / 2) + 1, self.k1), self.k2, search
@@ -95,15 +105,33 @@ class Clustering:
         """Group the rows once for each radius, in place of ``eps``."""
         for radius in radii:
             self._check_radius(radius)
-        graph = jaccard_graph(neighbourhoods, max(radii) + self.eps_gap)
-        device = neighbourhoods.features.device
-        return [self._reliable(graph, radius, alpha, device) for radius in radii]
+        encodings, averaged = encode(neighbourhoods), neighbourhoods.averaged
+        # Enough neighbours to show that a row is a core point.
+        reach = averaged if self.k2 >= self.min_samples else averaged @ averaged
+        nearby = pair_distances(encodings, (reach + reach.T).tocsr())
+        return [
+            self._reliable(self._graph(encodings, nearby, radius), radius, alpha, neighbourhoods)
+            for radius in radii
+        ]
+
+    def _graph(
+        self, encodings: sparse.csr_array, nearby: sparse.csr_array, eps: float
+    ) -> sparse.csr_array:
+        """Return distances on which DBSCAN, at ``eps`` give or take the gap, does as on all.
+
+        Core points that their nearest neighbours already join at the tightest radius stay joined
+        at any other. They need no comparing, and another row needs only its nearest few of them.
+        In a crowd of similar rows that leaves out almost every pair.
+        """
+        cores = dbscan(nearby, eps - self.eps_gap, self.min_samples, borders=False)
+        joined = _noise_as_singletons(cores)
+        return jaccard_graph(encodings, eps + self.eps_gap, nearby, joined, self.min_samples)
 
     def _reliable(
-        self, graph: sparse.csr_array, eps: float, alpha: float | None, device: torch.device
+        self, graph: sparse.csr_array, eps: float, alpha: float | None, rows: Neighbourhoods
     ) -> PseudoLabels:
         labels, tight, loose = (
-            _noise_as_singletons(dbscan(graph, radius, self.min_samples))
+            _noise_as_singletons(dbscan(graph, radius, self.min_samples), rows.stand_ins)
             for radius in (eps, eps - self.eps_gap, eps + self.eps_gap)
         )
         comp, indep = _iou(labels, tight), _group_max(labels, _iou(labels, loose))
@@ -113,8 +141,10 @@ class Clustering:
             stays &= indep[labels] >= threshold
         if self.compactness:
             stays &= comp == _group_max(labels, comp)[labels]
-        groups = _noise_as_singletons(np.where(stays, labels, -1))
-        return PseudoLabels(torch.from_numpy(groups).to(device), threshold)
+        reliable = np.full(graph.shape[0], -1)
+        reliable[rows.stand_ins] = np.where(stays, labels, -1)
+        groups = _noise_as_singletons(reliable, rows.stand_ins)
+        return PseudoLabels(torch.from_numpy(groups).to(rows.features.device), threshold)
 
     def _check_radius(self, eps: float) -> None:
         if not 0 <= self.eps_gap < eps < 1 - self.eps_gap:
@@ -133,6 +163,8 @@ def pseudo_labels(
 ) -> PseudoLabels:
     """Group (N, C) features into reliable clusters and outliers, without N x N memory.
 
+    Rows that are the same up to noise always share a group, if there are ``min_samples`` of them.
+
     Args:
         alpha: The threshold of an earlier call. Default: the one that keeps 90% of the clusters.
         cameras: (N,) numbers, -1 where unknown.
@@ -145,11 +177,14 @@ def pseudo_labels(
     return clustering.labels(clustering.neighbourhoods(features, cameras), [eps], alpha)[0]
 
 
-def dbscan(graph: sparse.csr_array, eps: float, min_samples: int = 4) -> np.ndarray:
+def dbscan(
+    graph: sparse.csr_array, eps: float, min_samples: int = 4, borders: bool = True
+) -> np.ndarray:
     """Return scikit-learn's labels, -1 for noise, without its Python loop over the rows.
 
     Args:
         graph: Symmetric distances, each row's to itself included.
+        borders: Let rows that are no core points join a cluster that reaches them.
     """
     near = sparse.csr_array(
         (graph.data <= eps, graph.indices, graph.indptr), graph.shape, copy=True
@@ -160,12 +195,13 @@ def dbscan(graph: sparse.csr_array, eps: float, min_samples: int = 4) -> np.ndar
     _, clusters = connected_components(near[core], directed=False)  # numbered by their first rows
     labels, reached = np.full(len(core), -1), np.diff(near.indptr) > 0
     labels[reached] = np.minimum.reduceat(clusters[near.indices], near.indptr[:-1][reached])
-    return labels
+    return np.where(core | borders, labels, -1)
 
 
-def _noise_as_singletons(labels: np.ndarray) -> np.ndarray:
+def _noise_as_singletons(labels: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+    """Number the groups of ``rows`` from 0. A row that is named several times is in one group."""
     distinct = np.where(labels < 0, len(labels) + np.arange(len(labels)), labels)
-    return np.unique(distinct, return_inverse=True)[1]
+    return np.unique(distinct[rows], return_inverse=True)[1]
 
 
 def _iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -32,6 +32,12 @@ def row_blocks(rows: int, columns: int) -> list[slice]:
     return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
+def lowest_of_each(keys: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:
+    """Return the positions of the ``count`` lowest values of each key."""
+    order = np.lexsort((values, keys))
+    return order[np.arange(len(keys)) - keys[order].searchsorted(keys[order]) < count]
+
+
 def unit_rows(features: Tensor, name: str = "features") -> Tensor:
     """Return (N, C) features as fp32 unit vectors, refusing rows that have no direction."""
     features = torch.as_tensor(features).detach().float()

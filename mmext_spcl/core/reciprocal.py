@@ -24,11 +24,13 @@ class Neighbourhoods(NamedTuple):
         features: (N, C) unit vectors.
         members: (N, N), non-zero for the rows that encode each row.
         averaged: (N, N), 1 for the rows whose encodings are averaged into each row's.
+        stand_ins: If copies were dropped first, the row here that stands for each given row.
     """
 
     features: Tensor
     members: sparse.csr_array
     averaged: sparse.csr_array
+    stand_ins: np.ndarray | slice = slice(None)
 
 
 def k_reciprocal(features: Tensor, k: int, half_k: int, k2: int, search: Search) -> Neighbourhoods:

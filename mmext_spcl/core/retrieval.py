@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmext_spcl.core.jaccard import Encoding
+from mmext_spcl.core.copies import thin_copies
+from mmext_spcl.core.jaccard import Index, encode
 from mmext_spcl.core.neighbours import (
     nearest_neighbours,
     one_per_row,
@@ -124,16 +125,19 @@ def _reranked(
 ) -> Callable[[slice], Tensor]:
     """Zhong et al.'s re-ranking: Jaccard distance mixed with the scaled squared distance."""
     both = torch.cat([query, gallery])
+    kept, stand_ins = thin_copies(both, k1 + 1, k1 + 1)
+    both, asked = both[kept], stand_ins[: len(query)]
+    columns, spread = np.unique(stand_ins[len(query) :], return_inverse=True)
     bands = with_progress(row_blocks(len(both), len(both)), "Distance scales")
     farthest = torch.cat([2 - 2 * (both[band] @ both.T).amin(1) for band in bands]).clamp(min=1e-6)
     neighbourhoods = k_reciprocal(both, k1 + 1, round(k1 / 2) + 1, k2, nearest_neighbours)
-    encoding = Encoding(neighbourhoods, 1.0, farthest.cpu().numpy())
+    index = Index(encode(neighbourhoods, farthest.cpu().numpy()), 1.0)
 
     def scores_of(band: slice) -> Tensor:
-        near = encoding.distances(band)
+        near = index.distances(asked[band], np.full_like(asked[band], columns[0]))
         near.data -= np.float32(1)  # so that the absent pairs, at distance 1, are zeros
-        jaccard = torch.from_numpy(near[:, len(query) :].toarray()).to(query.device) + 1
-        plain = (2 - 2 * query[band] @ gallery.T) / farthest[band, None]
+        jaccard = torch.from_numpy(near[:, columns].toarray().take(spread, 1)).to(query.device) + 1
+        plain = (2 - 2 * query[band] @ gallery.T) / farthest[asked[band], None]
         return -torch.lerp(jaccard, plain, plain_share)
 
     return scores_of

@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 from sklearn.cluster import DBSCAN
 from torch.nn import functional as F
 from torch.profiler import profile
@@ -15,7 +16,7 @@ from benchmarks.spcl_scale import make_features
 from mmext_spcl import pseudo_labels
 from mmext_spcl.core import neighbours
 from mmext_spcl.core.clustering import Clustering, dbscan
-from mmext_spcl.core.jaccard import jaccard_graph
+from mmext_spcl.core.jaccard import encode, jaccard_graph, pair_distances
 from mmext_spcl.core.statistics import cluster_statistics
 from tests.helpers import DEVICES
 
@@ -27,7 +28,11 @@ def densified(graph):
 
 
 def graph_of(features, radius, cameras=None, **options):
-    return jaccard_graph(Clustering(**options).neighbourhoods(features, cameras), radius)
+    """Every distance up to the radius: each row is a group, whose one pair is known."""
+    encodings = encode(Clustering(**options).neighbourhoods(features, cameras))
+    count = encodings.shape[0]
+    own = pair_distances(encodings, sparse.eye_array(count, format="csr"))
+    return jaccard_graph(encodings, radius, own, np.arange(count), 1)
 
 
 def blobs(count, seed=0):
@@ -38,11 +43,11 @@ def blobs(count, seed=0):
     )
 
 
-def with_duplicates(count):
+def with_duplicates(count, copies=40):
     """Entries of +-1/4 make every dot product exact, so ties are real ties."""
     features = blobs(count).sign() / 4
     features[: count // 4] = features[count // 2 : count // 2 + count // 4]
-    features[-40:] = features[0]
+    features[-copies:] = features[0]
     return features
 
 
@@ -67,7 +72,7 @@ def test_everything_matches_the_authors(golden, device):
         (blobs(300), dict(k1=14, alpha=0.99)),
         (blobs(300), dict(k1=14, independence=False)),
         (blobs(300), dict(k1=14, compactness=False, alpha=0.99)),
-        (with_duplicates(240), dict(k1=16, eps=0.55)),
+        (with_duplicates(240, copies=15), dict(k1=16, eps=0.55)),
         *((blobs(count), {}) for count in (1, 3, 5, 20)),
     ],
 )
@@ -101,6 +106,18 @@ def test_dbscan_gives_scikit_learns_labels(min_samples, by_camera):
         oracle = DBSCAN(eps, min_samples=min_samples, metric="precomputed")
         expected = oracle.fit_predict(densified(graph))
         np.testing.assert_array_equal(dbscan(graph, eps, min_samples), expected)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("min_samples", [1, 2, 4, 8])
+def test_the_pairs_left_out_change_no_cluster(seed, min_samples):
+    features, radii = blobs(500, seed), (0.23, 0.41, 0.59, 0.77)
+    options = dict(k1=20, min_samples=min_samples, independence=False, compactness=False)
+    clustering, whole = Clustering(**options), graph_of(features, 1.0, **options)
+    results = clustering.labels(clustering.neighbourhoods(features), radii)
+    for eps, result in zip(radii, results, strict=True):
+        expected = dbscan(whole, eps, min_samples)
+        assert same_partition(result.labels, np.where(expected < 0, -1 - np.arange(500), expected))
 
 
 @pytest.mark.parametrize("side", [7, 200, 1024])
