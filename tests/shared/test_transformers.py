@@ -4,7 +4,6 @@ It is kept out of the environment, where it would break mmdet for all who import
 """
 
 import os
-import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -19,17 +18,14 @@ RELEASES = {
 
 
 @pytest.fixture
-def install(pytestconfig, monkeypatch):
-    """Put a release on the path of new processes. It is downloaded once, into pytest's cache."""
+def install(tmp_path_factory, monkeypatch):
+    """Put a release on the path of new processes."""
 
     def put_on_path(release):
-        packages = RELEASES[release]
-        cache = pytestconfig.cache.mkdir("-".join([sys.implementation.cache_tag, *packages]))
-        if not (cache / "site").exists():
-            options = ["--no-deps", "--no-compile", "--upgrade", "--target", cache / "partial"]
-            run_script("-m", "pip", "install", *options, *packages)
-            (cache / "partial").rename(cache / "site")
-        monkeypatch.setenv("PYTHONPATH", str(cache / "site"), prepend=os.pathsep)
+        site = tmp_path_factory.mktemp("site")
+        options = ["--no-deps", "--no-compile", "--target", site]
+        run_script("-m", "pip", "install", *options, *RELEASES[release])
+        monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
 
     return put_on_path
 
