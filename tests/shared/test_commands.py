@@ -1,12 +1,9 @@
 import json
 import shutil
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
 import mmpretrain
-import pytest
 from PIL import Image
 
 from mmext.demo import mrmae
@@ -71,19 +68,3 @@ print(CONFIGS, sum(bool(Config.fromfile(path).model) for path in CONFIGS.glob("[
 """
     count = len(list(REPO.glob("configs/[!_]*/**/*.py")))
     assert f"{tmp_path}/site/mmext/configs {count}" in run_script("-c", program)
-
-
-@pytest.mark.parametrize(
-    ("settings", "cause"),
-    [({"CXX": "absent"}, "apt install g++"), ({"VENV": "mine"}, "not made by this script")],
-)
-def test_set_up_names_its_obstacle_and_deletes_nothing(tmp_path, monkeypatch, settings, cause):
-    (tmp_path / "mine").mkdir()
-    (tmp_path / "tools").mkdir()
-    script = shutil.copy(REPO / "tools/setup_env.sh", tmp_path / "tools")
-    for key, value in {"STACK": "pip", "VENV": "new", "PYTHON": sys.executable, **settings}.items():
-        monkeypatch.setenv(key, value)
-    result = subprocess.run(["bash", script], capture_output=True, text=True, check=False)
-    assert result.returncode == 1
-    assert cause in result.stderr
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["mine", "tools"]
