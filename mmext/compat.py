@@ -1,9 +1,5 @@
 """What differs between the current stack and the upstream one, which has torch 2.1."""
 
-import pickle
-from collections.abc import Mapping
-from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -11,40 +7,6 @@ import torch
 HAS_FUSED_CPU_OPTIMIZERS = torch.__version__ >= "2.4"
 _AUTOCAST_TAKES_A_DEVICE = torch.__version__ >= "2.4"
 _GELU_IS_SOUND = torch.__version__ >= "2.10"  # the versions since 2.1 are unchecked
-_TORCH_BASICS = {
-    "_codecs.encode",
-    "builtins.set",
-    "collections.Counter",
-    "collections.OrderedDict",
-    "torch.Size",
-    "torch._utils._rebuild_parameter",
-    "torch._utils._rebuild_tensor_v2",
-}
-
-
-def restricted_load(path: Path, allowed: Mapping[str, Any]) -> Any:
-    """``torch.load`` onto the CPU that builds only tensors, plain values and ``allowed``.
-
-    Args:
-        allowed: What to use for each full name that the file may refer to.
-    """
-    if torch.__version__ >= "2.6":
-        with torch.serialization.safe_globals([(value, name) for name, value in allowed.items()]):
-            return torch.load(path, map_location="cpu", weights_only=True)
-
-    class Unpickler(pickle.Unpickler):  # an older `weights_only` takes no list of exceptions
-        def find_class(self, module: str, name: str) -> Any:
-            full = f"{module.replace('__builtin__', 'builtins')}.{name}"
-            if full in allowed:
-                return allowed[full]
-            if full not in _TORCH_BASICS:
-                raise pickle.UnpicklingError(f"Unsupported global: GLOBAL {full}")
-            return super().find_class(module, name)
-
-    reader = SimpleNamespace(
-        __name__="", Unpickler=Unpickler, load=lambda *a, **k: Unpickler(*a, **k).load()
-    )
-    return torch.load(path, map_location="cpu", pickle_module=reader)
 
 
 def cpu_autocasts() -> bool:

@@ -1,6 +1,5 @@
 """What the inferencers share: a model from a checkpoint alone, and pictures in batches."""
 
-import ast
 import copy
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import import_module
@@ -9,18 +8,19 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from mmengine import Config, ConfigDict
+from mmengine import ConfigDict
 from mmengine.dataset import Compose, default_collate
 from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
-from mmengine.registry import MODELS, DefaultScope
+from mmengine.registry import MODELS, TRANSFORMS, DefaultScope
 from tqdm import tqdm
 
 from mmext.data.files import find_images
 from mmext.data.images import read_image
-from mmext.engine.settings import resolve, sections
-from mmext.io.checkpoints import StrPath, read_checkpoint
-from mmext.io.config_text import parse_config
+from mmext.engine.inference_settings import inference_settings
+from mmext.engine.sections import sections
+from mmext.engine.vetting import vetted
+from mmext.io.checkpoints import StrPath, meta_of, read_checkpoint, trusting
 from mmext.io.weights import adapted, init_training_free, load_weights, weights_of
 
 Pictures = StrPath | Sequence[StrPath]
@@ -37,23 +37,6 @@ def list_pictures(inputs: Pictures) -> list[Path]:
     return [path] if path.is_file() else [path / name for name in find_images(path)]
 
 
-def inference_settings(checkpoint: Any, config: StrPath | None = None) -> dict[str, Any]:
-    """Return ``model``, test ``pipeline`` and ``clustering`` of ``config`` or the checkpoint."""
-    meta = checkpoint.get("meta", {}) if isinstance(checkpoint, Mapping) else {}
-    if config is not None:
-        resolve(loaded := Config.fromfile(config))
-        cfg = loaded.to_dict()
-    elif isinstance(meta.get("cfg"), str):
-        cfg = parse_config(meta["cfg"])
-    elif meta.get("inference"):
-        return ast.literal_eval(meta["inference"])
-    else:
-        raise ValueError("The checkpoint carries no config: pass the one that fits it as config.")
-    pipelines = [s["pipeline"] for s in sections(cfg.get("test_dataloader")) if "pipeline" in s]
-    clustering = cfg.get("default_hooks", {}).get("memory")
-    return dict(model=cfg["model"], pipeline=next(iter(pipelines), None), clustering=clustering)
-
-
 def check_kind(kind: str, wanted: Sequence[str], source: StrPath | None) -> None:
     if kind not in wanted:
         raise ValueError(f"{source} holds a {kind}, but this needs a {' or '.join(wanted)}.")
@@ -68,31 +51,39 @@ class Inferencer:
         weights: A checkpoint or a run's work directory. None is for a config with no training.
         config: Needed only for files that carry none, such as the authors'.
         device: Default: a GPU if there is one.
+        overrides: Changes to the config, as in ``--cfg-options``.
     """
 
     scope: ClassVar[str]
     model_types: ClassVar[tuple[str, ...]]
 
     def __init__(
-        self, weights: StrPath | None, config: StrPath | None = None, device: str | None = None
+        self,
+        weights: StrPath | None,
+        config: StrPath | None = None,
+        device: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
     ) -> None:
-        checkpoint = {} if weights is None else read_checkpoint(weights)
-        self.settings = ConfigDict(inference_settings(checkpoint, config))
+        trusted = bool((overrides or {}).get("trust_checkpoint"))
+        self._trusts_config = trusted or config is not None
+        with trusting(trusted):
+            checkpoint = {} if weights is None else read_checkpoint(weights)
+        self.settings = ConfigDict(inference_settings(checkpoint, config, overrides))
         check_kind(self.settings.model.type, self.model_types, weights or config)
         self.device = _usable(device or get_device())
-        state = weights_of(checkpoint, str(weights))
+        state = {} if weights is None else weights_of(checkpoint, weights)
         for section in sections(self.settings.model):
-            if plugin := _BORROWED.get(section.get("type", "")):
+            if plugin := _BORROWED.get(str(section.get("type"))):
                 import_module(plugin)
-        with DefaultScope.overwrite_default_scope(self.scope):
+        with DefaultScope.overwrite_default_scope(self.scope), trusting(trusted):
             model, state = self._build(copy.deepcopy(self.settings.model), state)
-            self.pipeline = Compose(self._transforms())
+            self.pipeline = Compose(self._safe(self._transforms(), TRANSFORMS, "pipeline"))
             if weights is None:
                 init_training_free(model)
             else:
                 load_weights(model, adapted(model, state), weights)
         self.model: Any = revert_sync_batchnorm(model).to(self.device).requires_grad_(False).eval()
-        self.classes = checkpoint.get("meta", {}).get("dataset_meta", {}).get("classes")
+        self.classes = meta_of(checkpoint).get("dataset_meta", {}).get("classes")
 
     def batches(self, paths: Sequence[Path], batch_size: int) -> Iterator[dict[str, Any]]:
         """Yield the pictures as the model takes them, behind a progress bar."""
@@ -113,7 +104,10 @@ class Inferencer:
     def _build(
         self, cfg: ConfigDict, state: dict[str, torch.Tensor]
     ) -> tuple[Any, dict[str, torch.Tensor]]:
-        return MODELS.build(cfg), state
+        return MODELS.build(self._safe(cfg, MODELS, "model")), state
+
+    def _safe(self, section: Any, registry: Any, path: str) -> Any:
+        return section if self._trusts_config else vetted(section, registry, self.scope, path)
 
     def _transforms(self) -> list[Any]:
         if not self.settings.pipeline:

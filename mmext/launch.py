@@ -37,11 +37,17 @@ def run_toolbox_script(script: Literal["train", "test"], args: Sequence[str]) ->
     tool = _load(path)
     if cfg.get("runner_type") == "MMExtRunner":
         from mmext.engine import MMExtRunner
+        from mmext.engine.overrides import OverridesAction
 
+        tool.DictAction = OverridesAction
         tool.Runner = MMExtRunner  # mmseg's test script does not look at runner_type
-        args = _resume_as_option(list(args), config)
+        args = _with_option(_resume_as_option(list(args), config), f"job={script}")
     sys.argv = [str(path), *args]
-    tool.main()
+    try:
+        tool.main()
+    except SystemExit:  # on SIGTERM, which all processes honour together
+        _leave_process_group()
+        raise
     _leave_process_group()
 
 
@@ -70,7 +76,8 @@ def _resume_as_option(args: list[str], config: str) -> list[str]:
     has_file = at + 1 < len(args) and args[at + 1][:1] != "-" and args[at + 1] != config
     option = f"resume_from={args[at + 1] if has_file else 'auto'}"
     del args[at : at + 1 + has_file]
-    if "--cfg-options" not in args:
-        return [*args, "--cfg-options", option]
-    args.insert(len(args) - args[::-1].index("--cfg-options"), option)
-    return args
+    return _with_option(args, option)
+
+
+def _with_option(args: list[str], option: str) -> list[str]:
+    return [*args, "--cfg-options", option]

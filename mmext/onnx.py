@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from mmext.compat import TRACING_EXPORTER
-from mmext.io.writing import written_whole
+from mmext.io.writing import new_file
 from mmext.stack import StackError
 
 FORMAT_VERSION = 1
@@ -64,8 +64,7 @@ def export_onnx(
         if not difference <= _TOLERANCE * np.abs(expected).max():
             raise ValueError(f"ONNX Runtime differs from PyTorch by {difference:.2g}.")
         largest = max(largest, difference)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with written_whole(path) as partial:
+    with new_file(path) as partial:
         partial.write_bytes(content)
     return largest
 

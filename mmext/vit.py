@@ -1,8 +1,11 @@
 """timm's plain ViTs, DINO and DINOv2 among them, as teachers and as backbones."""
 
+import re
 import warnings
+import zipfile
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,16 +13,25 @@ import timm
 import torch
 from PIL import Image
 from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-from timm.models.vision_transformer import VisionTransformer
+from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_fn
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mmext.io.checkpoints import find_checkpoint
-from mmext.io.hub import downloading, local_copy
-from mmext.io.weights import load_weights
+from mmext.io.checkpoints import StrPath, find_checkpoint
+from mmext.io.hub import DamagedError, downloading, read_download
+from mmext.io.weights import (
+    WeightMismatchError,
+    load_weights,
+    network_in,
+    read_weights,
+    under_prefix,
+)
+
+# The heads that DINO, iBOT, MAE, MoCo and classifiers put on a ViT.
+_HEADS = ("head.", "head_dist.", "fc.", "decoder_")
 
 
-def create_vit(name: str, weights: bool | str, option: str, **kwargs: Any) -> VisionTransformer:
+def create_vit(name: str, weights: bool | StrPath, option: str, **kwargs: Any) -> VisionTransformer:
     """Build a ViT with a class token and no classifier, for inputs of any size.
 
     Args:
@@ -41,20 +53,46 @@ def create_vit(name: str, weights: bool | str, option: str, **kwargs: Any) -> Vi
     # timm lists some CLIP weights under a GELU architecture, with only a note to say so.
     if "QuickGELU" in str(timm.get_pretrained_cfg(name).notes) and "quickgelu" not in family:
         options["act_layer"] = "quick_gelu"
-    if isinstance(weights, str):
-        path = find_checkpoint(local_copy(weights))
-        options["pretrained_cfg_overlay"] = dict(file=str(path), custom_load=path.suffix == ".npz")
     with downloading(name, option):
-        vit = timm.create_model(name, pretrained=bool(weights), **{**options, **kwargs})
+        vit = timm.create_model(name, pretrained=weights is True, **{**options, **kwargs})
     if not (
         isinstance(vit, VisionTransformer)
         and vit.has_class_token
         and hasattr(getattr(vit.blocks[-1], "attn", None), "qkv")
     ):
         raise unsuitable
+    if weights and weights is not True:
+        _load_file(vit, str(weights))
     if isinstance(vit.norm, nn.Identity):  # such models normalise after pooling instead
         vit.norm, vit.fc_norm = vit.fc_norm, vit.norm
     return vit
+
+
+def _load_file(vit: VisionTransformer, source: str) -> None:
+    if source.endswith(".npz"):
+        if "://" in source:
+            read_download(source, partial(_load_arrays, vit))
+        else:
+            _load_arrays(vit, find_checkpoint(source))
+        return
+    state = read_weights(source)
+    if not under_prefix(state, "visual."):  # timm converts a whole CLIP itself
+        state = network_in(state, ("cls_token",), source)
+    if "decoder_embed.weight" in state:  # by that key timm would take MAE's file for DINOv2's
+        state.pop("mask_token", None)
+    # DINOv2's trainer keeps the blocks in chunks.
+    state = {re.sub(r"^blocks\.\d+(?=\.\d)", "blocks", key): value for key, value in state.items()}
+    try:
+        state = checkpoint_filter_fn(state, vit)
+    except (KeyError, RuntimeError) as error:
+        raise WeightMismatchError(f"The weights in {source} do not fit this ViT: {error}") from None
+    load_weights(vit, {k: v for k, v in state.items() if not k.startswith(_HEADS)}, source)
+
+
+def _load_arrays(vit: VisionTransformer, path: Path) -> None:
+    if not zipfile.is_zipfile(path):
+        raise DamagedError(f"Cannot read {path}: it is damaged, or is no checkpoint.")
+    vit.load_pretrained(str(path))
 
 
 class ViTBackbone(nn.Module):
@@ -72,7 +110,7 @@ class ViTBackbone(nn.Module):
     scale: Tensor
     shift: Tensor
 
-    def __init__(self, name: str, pretrained: bool | str = True, **kwargs: Any) -> None:
+    def __init__(self, name: str, pretrained: bool | StrPath = True, **kwargs: Any) -> None:
         super().__init__()
         self.name, self.pretrained, self._options = name, pretrained, kwargs
         vit = self._create(False)
@@ -129,7 +167,7 @@ class ViTBackbone(nn.Module):
             [prefix.expand(patches.shape[0], -1, -1), (patches + table).flatten(1, 2)], 1
         )
 
-    def _create(self, weights: bool | str) -> VisionTransformer:
+    def _create(self, weights: bool | StrPath) -> VisionTransformer:
         return create_vit(self.name, weights, "the backbone's pretrained", **self._options)
 
 

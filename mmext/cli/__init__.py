@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from mmext.cli import inference, tools, training
+from mmext.cli import check, inference, tools, training
 from mmext.stack import StackError
 
 app = typer.Typer(
@@ -13,7 +13,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for _part in (training, inference, tools):
+for _part in (training, check, inference, tools):
     app.add_typer(_part.app)
 
 

@@ -5,14 +5,23 @@ from typing import Annotated
 
 import typer
 
-from mmext.cli.options import Device, ForeignConfig, Json, Weights, model_arguments, reporting
+from mmext.cli.options import (
+    Device,
+    ForeignConfig,
+    Json,
+    Overrides,
+    TakesOverrides,
+    Weights,
+    model_arguments,
+    reporting,
+)
 
 app = typer.Typer()
 Pictures = Annotated[Path, typer.Argument(exists=True, help="A picture or a folder of them.")]
 Out = Annotated[Path, typer.Option(help="A new or empty folder, or this command's from before.")]
 
 
-@app.command()
+@app.command(cls=TakesOverrides)
 def segment(
     paths: Annotated[
         list[Path],
@@ -28,6 +37,7 @@ def segment(
     ] = None,
     out: Out = Path("work_dirs/segment"),
     config: ForeignConfig = None,
+    overrides: Overrides = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
@@ -51,14 +61,14 @@ def segment(
     supports: dict[str, list[tuple[Path, Path]]] = {}
     for key, picture, path in zip(names, image, mask, strict=True):
         supports.setdefault(key, []).append((picture, path))
-    model = model_arguments(next(iter(weights), None), config, device)
+    model = model_arguments(next(iter(weights), None), config, device, overrides)
     with reporting(as_json) as result:
         from mmext.commands.segment import segment
 
         result |= segment(model, queries, supports, out)
 
 
-@app.command()
+@app.command(cls=TakesOverrides)
 def search(
     weights: Weights,
     queries: Pictures,
@@ -66,6 +76,7 @@ def search(
     top: Annotated[int, typer.Option(min=1, help="Matches per query.")] = 10,
     out: Out = Path("work_dirs/search"),
     config: ForeignConfig = None,
+    overrides: Overrides = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
@@ -73,14 +84,14 @@ def search(
 
     Example: mmext search work_dirs/run queries gallery
     """
-    model = model_arguments(weights, config, device)
+    model = model_arguments(weights, config, device, overrides)
     with reporting(as_json) as result:
         from mmext.commands.reid import search
 
         result |= search(model, queries, gallery, top, out)
 
 
-@app.command()
+@app.command(cls=TakesOverrides)
 def cluster(
     weights: Weights,
     pictures: Pictures,
@@ -93,6 +104,7 @@ def cluster(
     ] = None,
     out: Out = Path("work_dirs/cluster"),
     config: ForeignConfig = None,
+    overrides: Overrides = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
@@ -100,19 +112,20 @@ def cluster(
 
     Example: mmext cluster work_dirs/run crops --eps 0.4 --eps 0.5 --eps 0.6
     """
-    model = model_arguments(weights, config, device)
+    model = model_arguments(weights, config, device, overrides)
     with reporting(as_json) as result:
         from mmext.commands.reid import cluster
 
         result |= cluster(model, pictures, eps, k1, out)
 
 
-@app.command()
+@app.command(cls=TakesOverrides)
 def embed(
     weights: Weights,
     pictures: Pictures,
     out: Out = Path("work_dirs/embed"),
     config: ForeignConfig = None,
+    overrides: Overrides = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
@@ -120,19 +133,20 @@ def embed(
 
     Example: mmext embed work_dirs/run photos
     """
-    model = model_arguments(weights, config, device)
+    model = model_arguments(weights, config, device, overrides)
     with reporting(as_json) as result:
         from mmext.commands.models import embed
 
         result |= embed(model, pictures, out)
 
 
-@app.command()
+@app.command(cls=TakesOverrides)
 def reconstruct(
     weights: Weights,
     pictures: Pictures,
     out: Out = Path("work_dirs/reconstruct"),
     config: ForeignConfig = None,
+    overrides: Overrides = None,
     device: Device = None,
     as_json: Json = False,
 ) -> None:
@@ -140,19 +154,20 @@ def reconstruct(
 
     Example: mmext reconstruct work_dirs/run photos
     """
-    model = model_arguments(weights, config, device)
+    model = model_arguments(weights, config, device, overrides)
     with reporting(as_json) as result:
         from mmext.commands.models import reconstruct
 
         result |= reconstruct(model, pictures, out)
 
 
-@app.command()
+@app.command(cls=TakesOverrides)
 def export(
     weights: Weights,
     target: Annotated[Path, typer.Argument(help="The .onnx file to write.")],
     shots: Annotated[int | None, typer.Option(min=1, help="A few-shot model's supports.")] = None,
     config: ForeignConfig = None,
+    overrides: Overrides = None,
     device: Annotated[str, typer.Option(help="Where PyTorch runs for the comparison.")] = "cpu",
     as_json: Json = False,
 ) -> None:
@@ -160,7 +175,7 @@ def export(
 
     Example: mmext export work_dirs/run model.onnx
     """
-    model = model_arguments(weights, config, device)
+    model = model_arguments(weights, config, device, overrides)
     with reporting(as_json) as result:
         from mmext.commands.models import export
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from mmext.shipped import find_config
 from mmext.stack import require_module
@@ -17,26 +18,46 @@ Weights = Annotated[Path, typer.Argument(help="A checkpoint, or a run's work dir
 ForeignConfig = Annotated[
     str | None, typer.Option("--config", help="Only for weights that carry no config.")
 ]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Option("--cfg-options", metavar="KEY=VALUE ...", help="Changes to the config."),
+]
 DataRoot = Annotated[str | None, typer.Option(help="Default: the config's.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: a GPU if any.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
-def load_config(name: str, data_root: str | None = None) -> Any:
-    require_module("mmengine", "mmext")
-    from mmengine import Config
+class TakesOverrides(TyperCommand):
+    """Lets one ``--cfg-options`` take several pairs, as it does in the toolboxes' scripts."""
 
-    cfg = Config.fromfile(find_config(name))
-    if data_root is not None:
-        cfg.data_root = data_root
-    return cfg
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for arg in args:
+            if spread[-2:-1] == ["--cfg-options"] and "=" in arg and not arg.startswith("-"):
+                spread.append("--cfg-options")
+            spread += arg.split("=", 1) if arg.startswith("--cfg-options=") else [arg]
+        return super().parse_args(ctx, spread)
+
+
+def load_config(name: str, pairs: list[str] | None, data_root: str | None = None) -> Any:
+    path, overrides = find_config(name), _parsed(pairs)
+    from mmext.engine.overrides import with_overrides
+
+    return with_overrides(path, ({} if data_root is None else {"data_root": data_root}) | overrides)
 
 
 def model_arguments(
-    weights: Path | None, config: str | None, device: str | None
+    weights: Path | None, config: str | None, device: str | None, pairs: list[str] | None
 ) -> tuple[Any, ...]:
+    """Return the arguments of an inferencer."""
+    return weights, config and find_config(config), device, _parsed(pairs)
+
+
+def _parsed(pairs: list[str] | None) -> dict[str, Any]:
     require_module("mmengine", "mmext")
-    return weights, config and find_config(config), device
+    from mmext.engine.overrides import parse_overrides
+
+    return parse_overrides(pairs or ())
 
 
 @contextmanager

@@ -2,19 +2,28 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 from rich.console import Console
 from rich.table import Table
 
-from mmext.cli.options import Config, DataRoot, Device, Json, load_config, reporting
+from mmext.cli.options import (
+    Config,
+    DataRoot,
+    Device,
+    Json,
+    Overrides,
+    TakesOverrides,
+    load_config,
+    reporting,
+)
+from mmext.io.writing import locked, new_file, written_whole
 from mmext.launch import run_toolbox_script
 from mmext.shipped import CONFIGS, find_config, shipped_configs
 
 app = typer.Typer()
 _PASS_ON = dict(allow_extra_args=True, ignore_unknown_options=True)
-_RUNNER_KEYS = ("_cfg", "_dataloader", "_evaluator", "_hooks")
 
 
 @app.command(context_settings=_PASS_ON)
@@ -77,14 +86,19 @@ def _show_only(device: str) -> None:
         os.environ["CUDA_VISIBLE_DEVICES"] = chosen
     import torch
 
+    if kind == "cpu":
+        from mmext.engine.patches import use_cpu
+
+        use_cpu()
     if kind == "cuda" and not torch.cuda.is_available():
         raise ValueError(f"Cannot use the device '{device}': there is no such GPU.")
 
 
-@app.command()
+@app.command(cls=TakesOverrides)
 def configs(
     name: Annotated[str, typer.Argument(help="Part of a name; with --out, a whole one.")] = "",
     out: Annotated[Path | None, typer.Option(help="Copy it to this new .py file.")] = None,
+    overrides: Overrides = None,
     as_json: Json = False,
 ) -> None:
     """List the shipped configs, or copy one out, complete in itself, to edit.
@@ -92,6 +106,8 @@ def configs(
     Example: mmext configs spcl_r50_1xb64-50e_own --out mine.py
     """
     with reporting(as_json) as result:
+        if out is None and overrides:
+            raise ValueError("--cfg-options changes the copy, so it needs --out.")
         if out is None:
             result["config"] = [
                 key
@@ -101,42 +117,16 @@ def configs(
             return
         if out.exists() or out.suffix != ".py":
             raise ValueError(f"--out must be a new .py file; got {out}.")
-        cfg = load_config(name)
-        for key in [key for key in cfg if not _is_setting(key, cfg)]:
-            cfg.pop(key)  # editing a helper variable of the original would do nothing
-        out.parent.mkdir(parents=True, exist_ok=True)
-        cfg.dump(out)
+        cfg = load_config(name, overrides)
+        from mmext.engine.settings import stand_alone
+
+        stand_alone(cfg)
+        with new_file(out) as partial:
+            partial.write_text(cfg.pretty_text, "utf-8")
         result["wrote"] = out
 
 
-def _is_setting(key: str, cfg: Any) -> bool:
-    others = (
-        "auto_scale_lr custom_imports default_scope linked load_from log_level log_processor "
-        "model optim_wrapper param_scheduler randomness resume runner_type tta_model tta_pipeline "
-        "visualizer work_dir"
-    )
-    is_loop = key.endswith(_RUNNER_KEYS) and key != "norm_cfg"
-    return is_loop or key in others.split() or key in cfg.get("linked", ())
-
-
-@app.command()
-def check(config: Config, data_root: DataRoot = None) -> None:
-    """Read all of a config's data, and print the counts and every problem.
-
-    Example: mmext check spcl_r50_1xb64-50e_own --data-root crops
-    """
-    cfg = load_config(config, data_root)
-    from mmext.commands.check import check_data
-
-    reports = check_data(cfg)
-    for split, report in reports.items():
-        print(f"{split}: {report.samples} read, {len(report.problems)} problems")
-        for problem in report.problems:
-            print(f"  {problem}")
-    raise typer.Exit(any(report.problems for report in reports.values()))
-
-
-@app.command()
+@app.command(cls=TakesOverrides)
 def radii(
     config: Config,
     eps: Annotated[
@@ -146,12 +136,13 @@ def radii(
         str | None, typer.Option(help="Default: the weights that training starts from.")
     ] = None,
     data_root: DataRoot = None,
+    overrides: Overrides = None,
 ) -> None:
     """Print SpCL's clusters and outliers for a range of radii, without training.
 
     Example: mmext radii spcl_r50_1xb64-50e_own --data-root crops
     """
-    cfg = load_config(config, data_root)
+    cfg = load_config(config, overrides, data_root)
     from mmext_spcl.apis import compare_radii
 
     rows = compare_radii(cfg, eps or [0.3, 0.4, 0.5, 0.55, 0.6, 0.65, 0.7, 0.8], checkpoint)
@@ -161,7 +152,7 @@ def radii(
     Console().print(table)
 
 
-@app.command()
+@app.command(cls=TakesOverrides)
 def folds(
     config: Config,
     fold: Annotated[list[int] | None, typer.Option(help="Repeat it. Default: all.")] = None,
@@ -173,15 +164,17 @@ def folds(
     ] = None,
     work_dir: Annotated[Path | None, typer.Option(help="Default: work_dirs/CONFIG.")] = None,
     data_root: DataRoot = None,
+    overrides: Overrides = None,
 ) -> None:
     """Train and test a few-shot config on each fold, and print the papers' table.
 
     Example: mmext folds svf_bam_r50-psp_1xb8-200e_pascal5i-1shot
     """
-    cfg = load_config(config, data_root)
+    cfg = load_config(config, overrides, data_root)
     from mmext_svf.apis import folds_table, run_folds
 
     work_dir = work_dir or Path("work_dirs", Path(cfg.filename).stem)
     scores = run_folds(cfg, work_dir, fold, seed or (510, 365, 382, 322, 988), checkpoint)
-    (work_dir / "folds.md").write_text(table := folds_table(scores), "utf-8")
+    with locked(work_dir), written_whole(work_dir / "folds.md") as partial:
+        partial.write_text(table := folds_table(scores), "utf-8")
     print(table)

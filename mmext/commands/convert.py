@@ -71,8 +71,8 @@ def _strip(state: dict[str, Tensor]) -> tuple[dict[str, Tensor], Conversion]:
 
 def _shareable(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     """Keep the class names and what inference needs of the config, without the owner's paths."""
-    from mmext.engine.settings import sections
-    from mmext.inference import inference_settings
+    from mmext.engine.inference_settings import inference_settings
+    from mmext.engine.sections import sections
 
     meta = checkpoint["meta"]
     classes = {k: v for k, v in meta.get("dataset_meta", {}).items() if k in _CLASS_KEYS}

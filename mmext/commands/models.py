@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mmext.inference import check_kind, inference_settings, list_pictures
-from mmext.io.checkpoints import read_checkpoint
+from mmext.engine.inference_settings import inference_settings
+from mmext.inference import check_kind, list_pictures
+from mmext.io.checkpoints import read_checkpoint, trusting
 from mmext.io.results import FORMAT_VERSION, new_results, output_names
 
 _INFERENCERS = {
@@ -21,8 +22,9 @@ _INFERENCERS = {
 
 
 def _inferencer(model: Sequence[Any], kinds: Sequence[str]) -> Any:
-    weights, config, _ = model
-    kind = inference_settings(read_checkpoint(weights), config)["model"]["type"]
+    weights, config, _, overrides = model
+    with trusting(bool(overrides.get("trust_checkpoint"))):
+        kind = inference_settings(read_checkpoint(weights), config, overrides)["model"]["type"]
     check_kind(kind, kinds, weights)
     package, name = _INFERENCERS[kind]
     return getattr(import_module(f"{package}.apis"), name)(*model)

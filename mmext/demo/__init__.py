@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 from mmext.demo.report import report
+from mmext.io.writing import locked
 
 
 class Part(str, Enum):
@@ -17,8 +18,11 @@ class Part(str, Enum):
 
 def run_demo(parts: Iterable[Part], work_dir: Path) -> None:
     """Run each part in its own folder under ``work_dir``, and report them together."""
-    results = {
-        part.value: import_module(f"mmext.demo.{part.value}").run(work_dir.absolute() / part.value)
-        for part in parts
-    }
-    report(results, work_dir)
+    with locked(work_dir):
+        results = {
+            part.value: import_module(f"mmext.demo.{part.value}").run(
+                work_dir.absolute() / part.value
+            )
+            for part in parts
+        }
+        report(results, work_dir)

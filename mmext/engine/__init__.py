@@ -2,10 +2,13 @@
 
 from mmext.engine.amp import CpuAmpOptimWrapper
 from mmext.engine.guard import NonFiniteGuard
-from mmext.engine.loading import bare_model
+from mmext.engine.patches import record_overrides
 from mmext.engine.resuming import ExactResumeHook, SafeCheckpointHook
 from mmext.engine.runner import MMExtRunner
 from mmext.engine.test_loop import StrictTestLoop
+from mmext.engine.wrapping import bare_model
+
+record_overrides()
 
 __all__ = [
     "CpuAmpOptimWrapper",

@@ -10,7 +10,7 @@ from mmengine.registry import DATA_SAMPLERS, DATASETS, DefaultScope
 from torch.utils.data import Dataset
 
 from mmext.engine.label_maps import fit_label_maps
-from mmext.engine.settings import sections
+from mmext.engine.sections import sections
 from mmext.engine.transforms import LoadPicture
 from mmext.seeding import seeded
 

@@ -33,13 +33,13 @@ class NonFiniteGuard(Hook):
             for hook in runner.hooks
             if isinstance(hook, CheckpointHook) and not hook.by_epoch
         ):
-            _check_weights(runner)
+            check_weights(runner)
 
     def after_train_epoch(self, runner: Runner) -> None:
-        _check_weights(runner)
+        check_weights(runner)
 
 
-def _check_weights(runner: Runner) -> None:
+def check_weights(runner: Runner) -> None:
     for name, tensor in runner.model.state_dict().items():
         if not tensor.isfinite().all():
             _stop(runner, f"{name} is not finite")

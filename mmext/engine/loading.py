@@ -2,53 +2,49 @@
 
 from typing import Any
 
-from mmengine.logging import HistoryBuffer
-from mmengine.model import BaseTTAModel, is_model_wrapper
-from mmengine.runner import CheckpointLoader, Runner
+from mmengine.runner import Runner
 from torch import Tensor
 
-from mmext.io.checkpoints import find_checkpoint, read_checkpoint
-from mmext.io.hub import local_copy
+from mmext.engine.averaging import (
+    call_other_hooks,
+    resume_averages,
+    start_averages,
+    trained_weights,
+)
+from mmext.engine.ranks import from_first_rank
+from mmext.engine.wrapping import bare_model
+from mmext.io.checkpoints import read_checkpoint, trusting
 from mmext.io.weights import adapted, load_weights, weights_of
 from mmext.messages import name_some
 
 
-def bare_model(runner: Runner) -> Any:
-    """Return the model inside any DDP or test-time augmentation wrapper."""
-    model = runner.model
-    while is_model_wrapper(model) or isinstance(model, BaseTTAModel):
-        model = model.module
-    return model
+def read_for_all_ranks(source: str, cfg: Any) -> Any:
+    """Read a checkpoint in the first process, which may be alone in having the file."""
+    with trusting(cfg.get("trust_checkpoint", False)):
+        return from_first_rank(lambda: read_checkpoint(source))
 
 
-def load_strictly(runner: Runner, filename: str, new_heads: bool = False) -> dict[str, Any]:
+def load_strictly(runner: Runner, checkpoint: Any, source: str, new_heads: bool = False) -> None:
     """Load a checkpoint that must match the model, where mmengine would only warn.
 
     Args:
         new_heads: Only the backbone must match. Other tensors that do not fit stay as they are.
     """
-    checkpoint = _read(str(filename), runner.cfg.get("trust_checkpoint", False))
-    runner.call_hook("after_load_checkpoint", checkpoint=checkpoint)
+    call_other_hooks(runner, "after_load_checkpoint", checkpoint=checkpoint)
     model = bare_model(runner)
-    state = adapted(model, weights_of(checkpoint, filename))
+    state = adapted(model, weights_of(checkpoint, source))
     if new_heads and any(key.startswith("backbone.") for key in state):
         state = _with_new_heads(runner, state)
-    load_weights(model, state, filename)
+    load_weights(model, state, source)
+    start_averages(runner, again=True)
     runner._has_loaded = True
-    runner.logger.info(f"Loaded {len(state)} tensors from {filename}")
-    return checkpoint
+    runner.logger.info(f"Loaded {len(state)} tensors from {source}")
 
 
-def _read(source: str, trusted: bool) -> Any:
-    if trusted and not source.endswith(".safetensors"):
-        path = source if "://" in source else str(find_checkpoint(source))
-        return CheckpointLoader.load_checkpoint(path, "cpu")
-    checkpoint = read_checkpoint(local_copy(source))
-    if isinstance(checkpoint, dict) and "message_hub" in checkpoint:
-        checkpoint["meta"].pop("config", None)  # mmengine would execute it on resume
-        logs = checkpoint["message_hub"]["log_scalars"]
-        logs.update({name: HistoryBuffer(*history.arguments) for name, history in logs.items()})
-    return checkpoint
+def load_to_resume(runner: Runner, checkpoint: dict[str, Any], source: str) -> None:
+    call_other_hooks(runner, "after_load_checkpoint", checkpoint=checkpoint)
+    load_weights(bare_model(runner), trained_weights(checkpoint), source)
+    resume_averages(runner, checkpoint, source)
 
 
 def _with_new_heads(runner: Runner, state: dict[str, Tensor]) -> dict[str, Tensor]:

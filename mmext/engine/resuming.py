@@ -10,11 +10,11 @@ import torch
 from mmengine.dist import all_reduce, barrier, broadcast, is_main_process, master_only
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.registry import HOOKS
-from mmengine.runner import EpochBasedTrainLoop, Runner
+from mmengine.runner import Runner
 from torch.nn.modules.batchnorm import _NormBase
 
-from mmext.engine.loading import bare_model
-from mmext.io.checkpoints import numbered_checkpoints, step_of
+from mmext.engine.wrapping import bare_model
+from mmext.io.checkpoints import numbered_checkpoints, position_of
 
 _PENDING = "pending_gradients"
 
@@ -31,16 +31,18 @@ class SafeCheckpointHook(CheckpointHook):
         if kwargs.get("filename_tmpl"):
             raise ValueError("filename_tmpl cannot be set: --resume finds checkpoints by name.")
         super().__init__(**kwargs)
+        for name in self.args:  # mmengine would pass it on, and fail, at the first save
+            raise TypeError(f"SafeCheckpointHook got an unexpected keyword argument '{name}'")
         self.keep = max_keep_ckpts
 
     def before_train(self, runner: Runner) -> None:
         super().before_train(runner)
-        if not self.by_epoch and isinstance(runner.train_loop, EpochBasedTrainLoop):
-            runner.logger.warning("Checkpoints from within an epoch cannot be resumed.")
         barrier()  # another rank may still be loading one of the files
         self._set_aside(runner)
 
     def _save_checkpoint_with_step(self, runner: Runner, step: int, meta: dict[str, Any]) -> None:
+        if not self.by_epoch:
+            _align_ranks(runner)
         super()._save_checkpoint_with_step(runner, step, meta)
         self._prune()
 
@@ -72,14 +74,15 @@ class SafeCheckpointHook(CheckpointHook):
             *Path(self.out_dir).glob("best_*_[0-9]*.pth"),
             *numbered_checkpoints(self.out_dir),
         ]
-        source = getattr(runner, "resumed_from", None) or (runner.iter and self.out_dir)
+        start = getattr(runner, "start", None)
+        source = runner.iter and (start.source if start else self.out_dir)
         if source and Path(self.out_dir).resolve() in (
             Path(source).resolve(),
             Path(source).parent.resolve(),
         ):
-            foreign = [
-                p for p in foreign if step_of(p) > (runner.epoch if self.by_epoch else runner.iter)
-            ]
+            steps = getattr(runner, "epoch_steps", 0)
+            now = (runner.epoch, steps) if self.by_epoch else (runner.iter, 0)
+            foreign = [path for path in foreign if position_of(path) > now]
         if foreign:
             folder = Path(tempfile.mkdtemp(prefix=f"earlier_{runner.timestamp}_", dir=self.out_dir))
             folder.chmod(Path(self.out_dir).stat().st_mode)
@@ -89,15 +92,29 @@ class SafeCheckpointHook(CheckpointHook):
 
     @master_only
     def _prune(self) -> None:
-        for path in numbered_checkpoints(self.out_dir)[: -self.keep] if self.keep > 0 else ():
+        """A checkpoint that SIGTERM left within an epoch serves only until the next one."""
+        saved = numbered_checkpoints(self.out_dir)
+        whole = [path for path in saved if not position_of(path)[1]]
+        kept = {*(whole[-self.keep :] if self.keep > 0 else whole), *saved[-1:]}
+        for path in set(saved) - kept:
             path.unlink()
+
+
+def save_after_step(runner: Any) -> None:
+    """Save from within ``after_train_iter``, once the other hooks have had their turn."""
+    _align_ranks(runner)
+    for hook in (hook for hook in runner.hooks if isinstance(hook, CheckpointHook)):
+        step = f"{runner.epoch}_step_{runner.epoch_steps}" if hook.by_epoch else runner.iter + 1
+        hook._save_checkpoint_with_step(
+            runner, step, dict(epoch=runner.epoch, iter=runner.iter + 1)
+        )
 
 
 @HOOKS.register_module()
 class ExactResumeHook(Hook):
     """Leaves no training state outside the checkpoint.
 
-    Each step's random draws follow from the seed, the rank and the step. At the end of an epoch
+    Each step's random draws follow from the seed, the rank and the step. Ahead of a checkpoint
     all ranks take the first one's BN statistics, and gradients that are still accumulating are
     averaged and saved.
     """
@@ -123,15 +140,19 @@ class ExactResumeHook(Hook):
         torch.manual_seed(seed)
 
     def after_train_epoch(self, runner: Runner) -> None:
-        for module in bare_model(runner).modules():
-            for buffer in module.buffers(recurse=False) if isinstance(module, _NormBase) else ():
-                broadcast(buffer)
-        for gradient in _pending(runner).values():
-            all_reduce(gradient, "mean")
+        _align_ranks(runner)
 
     def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         if "optimizer" in checkpoint and (pending := _pending(runner)):
             checkpoint[_PENDING] = {n: g.cpu() / _loss_scale(runner) for n, g in pending.items()}
+
+
+def _align_ranks(runner: Runner) -> None:
+    for module in bare_model(runner).modules():
+        for buffer in module.buffers(recurse=False) if isinstance(module, _NormBase) else ():
+            broadcast(buffer)
+    for gradient in _pending(runner).values():
+        all_reduce(gradient, "mean")
 
 
 def _loss_scale(runner: Runner) -> float:

@@ -1,66 +1,141 @@
-"""mmengine's Runner, with a settled config, strict loading, whole saves and CPU processes."""
+"""mmengine's Runner, with a settled config, locked folders, strict loading and exact resuming."""
 
 import copy
-from contextlib import AbstractContextManager
-from datetime import timedelta
+import signal
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from mmengine import Config
 from mmengine.device import get_device
-from mmengine.dist import is_distributed, master_only
-from mmengine.model import MMDistributedDataParallel, revert_sync_batchnorm
+from mmengine.dist import broadcast, master_only
 from mmengine.optim import OptimWrapper
 from mmengine.registry import RUNNERS, DefaultScope
 from mmengine.runner import EpochBasedTrainLoop, Runner
-from torch import distributed, nn
+from torch import nn
 from torch.utils.data import DataLoader
 
 from mmext.compat import HAS_FUSED_CPU_OPTIMIZERS
+from mmext.engine import record
 from mmext.engine.amp import fit_amp_to_device
+from mmext.engine.averaging import call_other_hooks, start_averages
 from mmext.engine.data import build_dataset
-from mmext.engine.loading import bare_model, load_strictly
-from mmext.engine.settings import resolve
-from mmext.io.checkpoints import latest_checkpoint
-from mmext.io.weights import init_training_free, weights_of
-from mmext.io.writing import written_whole
-from mmext.messages import name_some
-
-_START_ANEW = "load_from starts a new run from its weights."
+from mmext.engine.guard import check_weights
+from mmext.engine.loading import load_strictly, load_to_resume, read_for_all_ranks
+from mmext.engine.options import check_options, naming_unknown_arguments
+from mmext.engine.ranks import collect_in_memory, from_first_rank, join_processes, on_every_rank
+from mmext.engine.resuming import save_after_step
+from mmext.engine.schedule import check_loop
+from mmext.engine.sections import sections
+from mmext.engine.settings import PrintableConfig, count_classes, settle_values
+from mmext.engine.start import (
+    Start,
+    check_same_run,
+    checkpoint_folder,
+    find_start,
+    prepare_to_resume,
+)
+from mmext.engine.stopping import Termination, skip_batches
+from mmext.engine.wrapping import (
+    bare_model,
+    check_sync_bn,
+    compile_blocks,
+    ddp_options,
+    wrap_on_cpu,
+)
+from mmext.io.checkpoints import latest_checkpoint, stored_config, trusting
+from mmext.io.weights import init_training_free
+from mmext.io.writing import locked, written_whole
 
 
 @RUNNERS.register_module()
 class MMExtRunner(Runner):
-    """Chosen by ``runner_type``, which the toolboxes' scripts honour. The loops are mmengine's."""
+    """Chosen by ``runner_type``, which the toolboxes' scripts honour. The loops are mmengine's.
 
-    _training = False
-    resumed_from: str | None = None
+    Our scripts say in the option ``job`` whether they will ``train`` or ``test``. A second
+    training in one folder then stops before it builds a model, and otherwise in ``train``.
+
+    Attributes:
+        epoch_steps: The finished steps of the current epoch, those before a resume included.
+    """
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self.start = Start()
+        self.epoch_steps = 0
+        self._training = False
+        self._termination = Termination()
+        self._samples: record.Samples | None = None
+        self._record: dict[str, Any] = {}
+        super().__init__(*args, **kwargs)
 
     @classmethod
     def from_cfg(cls, cfg: Config | dict[str, Any]) -> "MMExtRunner":
-        cfg = copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))
-        resolve(cfg)
-        resume_from = _take_resume_file(cfg)
-        runner = super().from_cfg(cfg)
-        runner.resumed_from = resume_from
+        cfg = PrintableConfig.copy_of(cfg)
+        job = cfg.pop("job", None)
+        with _own_options(cfg), ExitStack() as locks:
+            start, loader, samples = cls.check_start(cfg, trains=job != "test")
+            if job == "train":
+                _lock(locks, cfg.work_dir, checkpoint_folder(cfg))
+            runner = super().from_cfg(cfg)
+        runner.start, runner._samples = start, samples
+        if loader is not None:
+            runner._train_dataloader = loader
         return runner
 
-    def setup_env(self, env_cfg: dict[str, Any]) -> None:
-        """Join CPU processes by gloo: mmengine's launchers assume an accelerator."""
-        if self.launcher == "pytorch" and get_device() == "cpu" and not is_distributed():
-            seconds = env_cfg.get("dist_cfg", {}).get("timeout", 1800)
-            distributed.init_process_group("gloo", timeout=timedelta(seconds=seconds))
-        super().setup_env(env_cfg)
+    @classmethod
+    def check_start(
+        cls, cfg: Config, trains: bool = True
+    ) -> tuple[Start, DataLoader | None, record.Samples | None]:
+        """Settle ``cfg`` in place, and refuse its mistakes or a changed run. Nothing is written.
+
+        Returns:
+            Where it starts from and, if that had to be compared, the training data.
+        """
+        settle_values(cfg)
+        join_processes(cfg)
+        start = find_start(cfg, trains and bool(cfg.get("train_cfg")))
+        earlier = stored_config(start.checkpoint)
+        check_options(cfg, earlier)
+        if trains:
+            check_loop(cfg)
+        kinds = {section.get("type") for section in sections(cfg.model)}
+        if not earlier or earlier["model"]["type"] in kinds:
+            record.read_data_as_before(cfg, start.checkpoint)
+        on_every_rank(lambda: count_classes(cfg))
+        if not start.resumes:
+            return start, None, None
+        prepare_to_resume(cfg, start)
+        seed, per_rank = cfg.randomness.seed, cfg.randomness.get("diff_rank_seed", False)
+        with _own_scope(cfg):
+            loader = cls.build_dataloader(cfg.train_dataloader, seed, per_rank)
+        samples = from_first_rank(lambda: record.training_samples(loader.dataset))
+        on_every_rank(lambda: check_same_run(cfg, start, loader, samples))
+        return start, loader, samples
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
-        if self.distributed and get_device() == "cpu":  # where SyncBN does not exist
-            return MMDistributedDataParallel(revert_sync_batchnorm(model), broadcast_buffers=False)
-        return super().wrap_model(model_wrapper_cfg, model)
+        if self.cfg.get("sync_bn"):
+            check_sync_bn(model, self.distributed)
+        if not self.distributed:
+            return super().wrap_model(model_wrapper_cfg, model)
+        options = ddp_options(model_wrapper_cfg, self.cfg.get("find_unused_parameters", False))
+        if get_device() == "cpu":
+            return wrap_on_cpu(model, options)
+        return super().wrap_model(options, model)
+
+    def _maybe_compile(self, target: str) -> None:
+        options = self.cfg.get("compile")
+        if options is True or isinstance(options, dict):
+            count = compile_blocks(bare_model(self), {} if options is True else options)
+            self.logger.info(f"{count} blocks compile on first use, so the first steps are slow.")
+        elif options:
+            raise ValueError(f"compile must be True or torch.compile's options; got {options!r}.")
 
     @staticmethod
     def build_dataloader(dataloader: Any, *args: Any, **kwargs: Any) -> DataLoader:
         if isinstance(dataloader, dict) and isinstance(dataloader["dataset"], dict):
-            dataloader = {**dataloader, "dataset": _Uncopied(build_dataset(dataloader))}
+            dataset = on_every_rank(lambda: build_dataset(dataloader))
+            dataloader = {**dataloader, "dataset": _Uncopied(dataset)}
         return Runner.build_dataloader(dataloader, *args, **kwargs)
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> OptimWrapper:
@@ -77,100 +152,156 @@ class MMExtRunner(Runner):
         if auto_scale_lr and "base_batch_size" in auto_scale_lr and steps > 1:
             per_step = auto_scale_lr["base_batch_size"] / steps
             auto_scale_lr = {**auto_scale_lr, "base_batch_size": per_step}
-        super().scale_lr(optim_wrapper, auto_scale_lr)
+        if not self.start.resumes:  # the optimiser's state brings the scaled rate
+            super().scale_lr(optim_wrapper, auto_scale_lr)
 
     def train(self) -> nn.Module:
-        self._training = True
-        try:
-            self.dump_config()
-            with self._own_scope():
-                return super().train()
-        finally:
-            self._training = False
+        with _own_scope(self.cfg), _own_options(self.cfg), ExitStack() as stack:
+            _lock(stack, self.work_dir, checkpoint_folder(self.cfg))
+            from_first_rank(self._check_latest)
+            stack.callback(self._termination.end)
+            stack.callback(setattr, self, "_training", False)
+            self._training = True
+            return super().train()
 
     def test(self) -> dict[str, Any]:
-        with self._own_scope():
+        """Its log has a folder to itself, so a run can be tested while it trains."""
+        outputs = sections([self.cfg.get("test_evaluator"), self.cfg.get("visualizer")])
+        with _own_scope(self.cfg), _own_options(self.cfg), ExitStack() as locks:
+            _lock(locks, *(s.get(key) for s in outputs for key in ("output_dir", "save_dir")))
             return super().test()
 
-    def _own_scope(self) -> AbstractContextManager[None]:
-        """Loaders and metrics are built late, when another toolbox's scope may be the default."""
-        return DefaultScope.overwrite_default_scope(self.cfg.get("default_scope"))
+    def _check_latest(self) -> None:
+        if self.start.follows_folder and not self._has_loaded:
+            latest = latest_checkpoint(checkpoint_folder(self.cfg))
+            if latest and str(latest) != self.start.source:
+                raise FileExistsError(
+                    f"Another job has just written {latest}. Start this one again."
+                )
+
+    def call_hook(self, fn_name: str, **kwargs: Any) -> None:
+        if fn_name == "before_run":
+            return call_other_hooks(self, fn_name)
+        if fn_name == "before_train":
+            self._prepare_training()
+        elif fn_name in ("before_val", "before_test"):
+            collect_in_memory(getattr(self, f"{fn_name.removeprefix('before_')}_evaluator"))
+        elif fn_name == "after_train_epoch":
+            self.epoch_steps = 0
+        elif fn_name.endswith("train_iter") and isinstance(self.train_loop, EpochBasedTrainLoop):
+            kwargs["batch_idx"] = self.epoch_steps  # the loop counts from 0 after a resume
+            self.epoch_steps += fn_name == "after_train_iter"
+        super().call_hook(fn_name, **kwargs)
+        if fn_name == "before_train":
+            self.dump_config(replace=True)  # now that no hook has refused the run
+        elif fn_name == "before_train_iter":
+            self._termination.defer()  # until now there was nothing to save
+        elif fn_name == "after_train_iter" and self.iter + 1 < self.max_iters:
+            self._stop_if_requested()
+
+    def _prepare_training(self) -> None:
+        loader = self.train_dataloader
+        samples = self._samples or from_first_rank(lambda: record.training_samples(loader.dataset))
+        if self.cfg.get("train_dataloader"):
+            self._record = record.make_record(self.cfg, loader, samples)
+        self._samples = None
+        for each in (loader, *([self.val_dataloader] if self.val_loop else [])):
+            self._termination.spare_workers(each)
+        if self.epoch_steps:
+            skip_batches(loader, self.epoch_steps)
+
+    def _stop_if_requested(self) -> None:
+        if self._termination.is_requested():
+            check_weights(self)
+            save_after_step(self)
+            self.logger.warning(
+                f"Stopped by SIGTERM after step {self.iter + 1}. Go on with --resume."
+            )
+            raise SystemExit(128 + signal.SIGTERM)
 
     def _init_model_weights(self) -> None:
         """Skip what a checkpoint is about to replace: the files that it came from may be gone."""
-        if self.resumed_from:
+        if self.start.resumes:
             return
-        backbone = getattr(bare_model(self), "backbone", None)
+        model = bare_model(self)
+        backbone = getattr(model, "backbone", None)
         if backbone is not None and self.cfg.get("load_from"):
             backbone.is_init = True
         elif getattr(backbone, "init_cfg", None):
-            parts = bare_model(self).named_children()
+            parts = model.named_children()
             new = [name for name, part in parts if part is not backbone and [*part.parameters()]]
             self.logger.info(f"New outside the backbone: {', '.join(new)}")
-        super()._init_model_weights()
+        on_every_rank(model.init_weights)
+        for tensor in model.state_dict().values():
+            broadcast(tensor)
 
     def load_or_resume(self) -> None:
-        if self._has_loaded:
-            return
-        if self.resumed_from and self._training:
-            self.resume(self.resumed_from)
-        elif source := self.cfg.get("load_from") or self.resumed_from:
-            load_strictly(self, source, new_heads=self._training)
-        elif not self.cfg.get("train_cfg"):
-            init_training_free(bare_model(self))
+        if not self._has_loaded:
+            if self.start.resumes and self._training:
+                self.resume(self.start.source)
+            elif source := self.cfg.get("load_from") or self.start.source:
+                load_strictly(self, self._read(source), source, new_heads=self._training)
+            elif not self.cfg.get("train_cfg"):
+                init_training_free(bare_model(self))
+        self.start.checkpoint = None
+        start_averages(self)
 
-    def load_checkpoint(self, filename: str, map_location: Any = "cpu") -> dict[str, Any]:
-        checkpoint = load_strictly(self, filename)
-        if self._training and not {"optimizer", "message_hub"} <= checkpoint.keys():
-            raise ValueError(f"Cannot resume: {filename} holds no training state. {_START_ANEW}")
-        stored = weights_of(checkpoint, filename)
-        if self._training and (new := bare_model(self).state_dict().keys() - stored.keys()):
-            raise ValueError(
-                f"Cannot resume: the model of {filename} had no {name_some(sorted(new))}. Resume "
-                f"with the config that the run saved beside it. {_START_ANEW}"
-            )
+    def resume(self, filename: Any, *args: Any, **kwargs: Any) -> None:
+        if not (self.start.resumes and self._training and filename == self.start.source):
+            raise ValueError("To resume, set resume=True or resume_from=FILE in the config.")
+        self.epoch_steps = record.record_of(self.start.checkpoint).get("epoch_steps", 0)
+        super().resume(filename, *args, **kwargs)
+
+    def load_checkpoint(self, filename: str, map_location: Any = "cpu") -> Any:
+        checkpoint = self._read(filename)
+        load = load_to_resume if self._training and self.start.resumes else load_strictly
+        load(self, checkpoint, filename)
         return checkpoint
 
-    def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
-        """Refuse changed settings, which mmengine would silently replace with the saved ones."""
-        wanted = self._schedule()
-        super().resume(filename, *args, **kwargs)
-        for what, saved in self._schedule().items():
-            if saved != wanted[what]:
-                raise ValueError(
-                    f"Cannot resume: the {what} of {filename} is {saved}, but this run's is "
-                    f"{wanted[what]}. Keep max_epochs, the rate, the total batch size and the "
-                    f"data as they were. {_START_ANEW}"
-                )
-        # At the end of an epoch the checkpoint counts it as done, while the log is still in it.
-        in_epochs = isinstance(self.train_loop, EpochBasedTrainLoop)
-        if in_epochs and self.message_hub.get_info("epoch") == self.epoch:
-            raise ValueError(f"Cannot resume: {filename} is from within an epoch. {_START_ANEW}")
-
-    def _schedule(self) -> dict[str, Any]:
-        schedulers = self.param_schedulers if isinstance(self.param_schedulers, list) else []
-        groups = getattr(self.optim_wrapper, "param_groups", ()) if self._training else ()
-        return {
-            "learning-rate schedule": [(s.begin, s.end) for s in schedulers if self._training],
-            "learning rate": sorted({f"{g.get('initial_lr', g['lr']):.6g}" for g in groups}),
-        }
+    def _read(self, source: str) -> Any:
+        if source == self.start.source and self.start.checkpoint is not None:
+            return self.start.checkpoint
+        return read_for_all_ranks(str(source), self.cfg)
 
     @master_only
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
+        if self._record:
+            own = dict(self._record, epoch_steps=self.epoch_steps)
+            kwargs["meta"] = {**(kwargs.get("meta") or {}), record.KEY: own}
         if "://" in str(out_dir):
             return super().save_checkpoint(out_dir, filename, *args, **kwargs)
         with written_whole(Path(out_dir, filename)) as partial:
             super().save_checkpoint(out_dir, partial.name, *args, **kwargs)
 
     @master_only
-    def dump_config(self) -> None:
+    def dump_config(self, replace: bool = False) -> None:
         """Users resume from this copy, so only training replaces it, and never halfway."""
         name = Path(self.cfg.filename or f"{self.timestamp}.py").with_suffix(".py").name
         path = Path(self.work_dir, name)
         is_source = self.cfg.filename and path.resolve() == Path(self.cfg.filename).resolve()
-        if not path.exists() or (self._training and not is_source):
+        if not path.exists() or (replace and not is_source):
             with written_whole(path) as partial:
                 partial.write_text(self.cfg.pretty_text, "utf-8")
+
+
+def _own_scope(cfg: Config) -> AbstractContextManager[None]:
+    """Loaders and metrics are built late, when another toolbox's scope may be the default."""
+    return DefaultScope.overwrite_default_scope(cfg.get("default_scope"))
+
+
+@contextmanager
+def _own_options(cfg: Config) -> Iterator[None]:
+    with trusting(cfg.get("trust_checkpoint", False)), naming_unknown_arguments(cfg):
+        yield
+
+
+def _lock(stack: ExitStack, *folders: Any) -> None:
+    def lock_all() -> None:
+        for folder in folders:
+            if folder and ":/" not in str(folder):
+                stack.enter_context(locked(folder))
+
+    from_first_rank(lock_all)
 
 
 class _Uncopied:
@@ -181,22 +312,3 @@ class _Uncopied:
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return self.dataset
-
-
-def _take_resume_file(cfg: Config) -> str | None:
-    """Return the checkpoint to resume from. Without one, ``load_from`` still starts the run.
-
-    ``resume_from`` is how our scripts pass ``--resume``. The toolboxes' own set ``resume``, and
-    then ``load_from`` is either the file to resume, or cleared, or left as the config file has it.
-    """
-    wanted = cfg.pop("resume_from", None)
-    if wanted is None and cfg.get("resume"):
-        file = Config.fromfile(cfg.filename, import_custom_modules=False) if cfg.filename else {}
-        start = None if file.get("resume") else file.get("load_from")
-        wanted = cfg.get("load_from") if cfg.get("load_from") not in (None, start) else "auto"
-        cfg.load_from = start
-    cfg.resume = False
-    out_dir = (cfg.get("default_hooks", {}).get("checkpoint") or {}).get("out_dir")
-    folder = Path(out_dir, Path(cfg.work_dir).absolute().name) if out_dir else cfg.work_dir
-    found = latest_checkpoint(folder) if wanted == "auto" else wanted
-    return str(found) if found else None

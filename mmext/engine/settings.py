@@ -1,21 +1,66 @@
 """Config values that follow from others, worked out once all overrides are in."""
 
-from collections.abc import Iterator
+import copy
+import math
+import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mmengine import Config
 from mmengine.registry import DATASETS, DefaultScope
 
+from mmext.engine.config_files import literal_paths
+from mmext.engine.options import SETTINGS, check_options
+from mmext.engine.patches import overrides_of
+from mmext.engine.sections import joined, scoped_sections, sections
 
-def resolve(cfg: Config) -> None:
-    """Settle ``cfg`` in place. Doing it twice changes nothing, so a dumped config runs again."""
+_NAME_LISTS = ("classes", "full_rate", "novel_classes")
+
+
+def resolve(cfg: Config, earlier: Mapping[str, Any] | None = None) -> None:
+    """Check and settle ``cfg`` in place. Doing it twice changes nothing, so a dump runs again.
+
+    Args:
+        earlier: See ``check_options``.
+    """
+    check_options(cfg, earlier)
+    settle_values(cfg)
+    count_classes(cfg)
+
+
+def settle_values(cfg: Config) -> None:
+    """The part of ``resolve`` that builds nothing and reads no data."""
     _spread_linked(cfg)
     _place_fold(cfg)
-    _count_classes(cfg)
     for key in ("train_dataloader", "val_dataloader", "test_dataloader"):
         if cfg.get(key) and not cfg[key].get("num_workers"):
             cfg[key]["persistent_workers"] = False  # torch refuses it without workers
+
+
+def stand_alone(cfg: Config) -> None:
+    """Make ``cfg`` a config to edit: with its overrides carried through, and settings alone."""
+    check_options(cfg)
+    _spread_linked(cfg)
+    for key in [key for key in cfg if key not in (*SETTINGS, *cfg.get("linked", ()))]:
+        cfg.pop(key)  # editing a helper variable of the original would do nothing
+
+
+def _plain(value: Any, key: object) -> Any:
+    """Give values the types that a printed config has, and make a lone name a list of one."""
+    if isinstance(value, dict):
+        return {name: _plain(child, name) for name, child in value.items()}
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, np.generic | np.ndarray | range):
+        value = np.asarray(value).tolist()
+    if key in _NAME_LISTS and isinstance(value, str | int) and not os.path.isfile(str(value)):
+        value = [value]
+    if isinstance(value, list | tuple):
+        parts = (str(part) if key in _NAME_LISTS else _plain(part, None) for part in value)
+        return list(parts) if isinstance(value, list) else tuple(parts)
+    return value
 
 
 def _spread_linked(cfg: Config) -> None:
@@ -23,15 +68,23 @@ def _spread_linked(cfg: Config) -> None:
 
     mmengine substitutes variables while it reads a file, so overriding one later does nothing.
     ``linked`` records the value that was substituted. Entries that have the variable's name and
-    still hold that value take the new one; entries set to something else keep theirs. A
-    ``num_classes`` that counted ``classes`` follows them.
+    still hold that value take the new one, unless they were themselves set to it, by an override
+    or in a child config. A ``num_classes`` that counted ``classes`` follows them.
     """
+    for key in list(cfg):
+        cfg[key] = _plain(cfg[key], key)
+    explicit = literal_paths(cfg.filename) | overrides_of(cfg)
     for name, old in list(cfg.get("linked", {}).items()):
-        for section in sections([cfg[key] for key in cfg]):
-            if name in section and section[name] == old:
-                section[name] = cfg[name]
-            if name == "classes" and old and section.get("num_classes") == len(old):
-                section["num_classes"] = len(cfg.classes)
+        if isinstance(old, str) and isinstance(cfg[name], int):  # a folder named 2024
+            cfg[name] = str(cfg[name])
+        follows = {name: (old, cfg[name])}
+        if name == "classes" and old and cfg.classes:
+            follows["num_classes"] = (len(old), len(cfg.classes))
+        for path, section, _ in scoped_sections({key: cfg[key] for key in cfg}):
+            for key, (before, after) in follows.items():
+                if key in section and section[key] == before and joined(path, key) not in explicit:
+                    section[key] = after
+        cfg.linked[name] = cfg[name]
 
 
 def _place_fold(cfg: Config) -> None:
@@ -46,7 +99,7 @@ def _place_fold(cfg: Config) -> None:
                 section[key] = value.replace("{fold}", str(cfg.fold))
 
 
-def _count_classes(cfg: Config) -> None:
+def count_classes(cfg: Config) -> None:
     """Replace ``num_classes='auto'`` in the model with the training set's class count."""
     automatic = [s for s in sections(cfg.get("model")) if s.get("num_classes") == "auto"]
     if automatic:
@@ -56,11 +109,28 @@ def _count_classes(cfg: Config) -> None:
             section["num_classes"] = len(dataset.metainfo["classes"])
 
 
-def sections(node: Any) -> Iterator[dict[str, Any]]:
-    """Yield every dict in a nested config."""
-    if isinstance(node, dict):
-        yield node
-        node = list(node.values())
-    if isinstance(node, list | tuple):
-        for child in node:
-            yield from sections(child)
+class PrintableConfig(Config):
+    """A config whose text reads back: mmengine prints an infinite float as the name ``inf``."""
+
+    @classmethod
+    def copy_of(cls, cfg: Config | dict[str, Any]) -> "PrintableConfig":
+        own = cls()
+        vars(own).update(vars(copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))))
+        return own
+
+    @property
+    def pretty_text(self) -> str:
+        return Config(_spelt_out(self.to_dict())).pretty_text
+
+
+class _FloatCall(float):
+    def __str__(self) -> str:
+        return f"float('{float(self)}')"
+
+
+def _spelt_out(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _spelt_out(child) for key, child in value.items()}
+    if isinstance(value, list | tuple):
+        return type(value)(map(_spelt_out, value))
+    return _FloatCall(value) if isinstance(value, float) and not math.isfinite(value) else value

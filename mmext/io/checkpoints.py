@@ -2,34 +2,40 @@
 
 import json
 import os
-import pickle
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
+import torch
+from safetensors import safe_open
 from safetensors.torch import load_file, save
 from torch import Tensor
 
-from mmext.compat import restricted_load
 from mmext.io.config_text import parse_config
-from mmext.io.unpickling import allowed_globals
+from mmext.io.hub import DamagedError, read_download
+from mmext.io.unpickling import UnsafeError, restricted_load
 from mmext.io.writing import written_whole
 
 StrPath = str | os.PathLike[str]
 
 EXPORT_VERSION = 1
+_NUMBERED = re.compile(r"(?:epoch|iter)_(\d+)(?:_step_(\d+))?$")
+_TRUSTED = ContextVar("trusted", default=False)
 
 
 def numbered_checkpoints(folder: StrPath) -> list[Path]:
-    """Return a run's ``epoch_N.pth`` or ``iter_N.pth`` files, oldest first."""
-    paths = (p for p in Path(folder).glob("*.pth") if re.fullmatch(r"(epoch|iter)_\d+", p.stem))
-    return sorted(paths, key=step_of)
+    """Return a run's ``epoch_N``, ``epoch_N_step_M`` or ``iter_N`` files, oldest first."""
+    paths = (path for path in Path(folder).glob("*.pth") if _NUMBERED.match(path.stem))
+    return sorted(paths, key=position_of)
 
 
-def step_of(path: Path) -> int:
-    return int(path.stem.rpartition("_")[2])
+def position_of(path: Path) -> tuple[int, int]:
+    """Return the finished epochs or iterations that a file's name gives, and the steps beyond."""
+    match = _NUMBERED.search(path.stem)
+    return (int(match[1]), int(match[2] or 0)) if match else (0, 0)
 
 
 def latest_checkpoint(folder: StrPath) -> Path | None:
@@ -53,32 +59,65 @@ def find_checkpoint(path: StrPath) -> Path:
     return found
 
 
-def read_checkpoint(path: StrPath) -> Any:
-    """Read all that a safetensors file, a ``torch.save`` file or a work directory holds.
+def read_checkpoint(source: StrPath) -> Any:
+    """Read all that a safetensors or ``torch.save`` file holds, by path, URL or work directory.
 
     Raises:
         ValueError: If the file is damaged, or holds objects that could run code when unpickled.
     """
-    path = find_checkpoint(path)
+    if "://" in str(source):
+        return read_download(str(source), _read_file)
+    return _read_file(find_checkpoint(source))
+
+
+@contextmanager
+def trusting(trusted: bool) -> Iterator[None]:
+    """Let the checkpoints that are read in this context hold any object, and so run code."""
+    token = _TRUSTED.set(trusted)
+    try:
+        yield
+    finally:
+        _TRUSTED.reset(token)
+
+
+def _read_file(path: Path) -> Any:
     try:
         if path.suffix == ".safetensors":
-            return {"state_dict": load_file(path), "meta": _export_meta(path)}
-        return restricted_load(path, allowed_globals())
-    except (pickle.UnpicklingError, SafetensorError, RuntimeError, EOFError, OSError) as error:
-        refused = re.search(r"GLOBAL (\S+)", str(error))
+            checkpoint = {"state_dict": load_file(path), "meta": _export_meta(path)}
+        elif _TRUSTED.get():
+            whole = torch.load(path, map_location="cpu", weights_only=False)
+            return whole.state_dict() if isinstance(whole, torch.nn.Module) else whole
+        else:
+            return restricted_load(path)
+    except UnsafeError as error:
         raise ValueError(
-            f"Cannot read {path}: it holds {refused[1]}, which is unsafe to load. If you trust "
-            "the file, save its state dict alone; training and testing also take "
-            "--cfg-options trust_checkpoint=True."
-            if refused
-            else f"Cannot read {path}: it is damaged, or is no checkpoint."
-        ) from error
+            f"Cannot read {path}: it holds {error}, which is unsafe to load. If you trust the "
+            "file, add --cfg-options trust_checkpoint=True, or for convert --trust-checkpoint."
+        ) from None
+    except (FileNotFoundError, PermissionError, MemoryError, ImportError):
+        raise
+    except Exception as error:  # arbitrary bytes make an unpickler raise nearly anything
+        raise DamagedError(f"Cannot read {path}: it is damaged, or is no checkpoint.") from error
+    if (version := checkpoint["meta"].get("version", EXPORT_VERSION)) > EXPORT_VERSION:
+        raise ValueError(f"{path} has format version {version}. Upgrade mmext.")
+    return checkpoint
+
+
+def stored_config(checkpoint: Any) -> dict[str, Any]:
+    """Return the config of the run that wrote a training checkpoint; nothing for other files."""
+    text = meta_of(checkpoint).get("cfg")
+    return parse_config(text) if isinstance(text, str) else {}
+
+
+def meta_of(checkpoint: Any) -> Mapping[str, Any]:
+    meta = checkpoint.get("meta") if isinstance(checkpoint, Mapping) else None
+    return meta if isinstance(meta, Mapping) else {}
 
 
 def is_finished(checkpoint: Mapping[str, Any]) -> bool:
-    """Whether a training checkpoint is from the last epoch that its run was set to."""
-    meta = checkpoint["meta"]
-    return meta["epoch"] >= parse_config(meta["cfg"])["train_cfg"].get("max_epochs", 0)
+    """Whether a training checkpoint is from the end that its run was set to."""
+    meta, loop = checkpoint["meta"], stored_config(checkpoint)["train_cfg"]
+    return meta["epoch"] >= loop.get("max_epochs", 0) and meta["iter"] >= loop.get("max_iters", 0)
 
 
 def write_export(path: Path, state: Mapping[str, Tensor], meta: Mapping[str, Any]) -> None:
@@ -92,7 +131,4 @@ def write_export(path: Path, state: Mapping[str, Tensor], meta: Mapping[str, Any
 
 def _export_meta(path: Path) -> dict[str, Any]:
     with safe_open(path, "pt") as file:
-        meta = json.loads((file.metadata() or {}).get("mmext", "{}"))
-    if meta.get("version", EXPORT_VERSION) > EXPORT_VERSION:
-        raise ValueError(f"{path} has format version {meta['version']}. Upgrade mmext.")
-    return meta
+        return json.loads((file.metadata() or {}).get("mmext", "{}"))

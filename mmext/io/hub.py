@@ -1,37 +1,43 @@
-"""Pre-trained weights by name, URL or path."""
+"""Downloads, and the cache that keeps them."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
+from typing import TypeVar
 from urllib.parse import urlparse
 
-import timm
 import torch
-from torch import Tensor
+from filelock import FileLock
 
-from mmext.io.weights import read_weights
-
-
-def pretrained_weights(name: str, pretrained: bool | str) -> dict[str, Tensor]:
-    """Download the timm model ``name`` if ``pretrained`` is True, or else read that path or URL."""
-    if pretrained is not True:
-        return read_weights(local_copy(str(pretrained)))
-    with downloading(name, "the backbone's pretrained"):
-        return timm.create_model(name, pretrained=True).state_dict()
+T = TypeVar("T")
 
 
-def local_copy(source: str) -> str:
-    """Return a path as it is, and for a URL the file in torch's cache, downloaded if need be."""
-    if "://" not in source:
-        return source
-    digest, name = hashlib.sha256(source.encode()), PurePosixPath(urlparse(source).path).name
+class DamagedError(ValueError):
+    """A file is cut off, or is not what it should be."""
+
+
+def read_download(url: str, read: Callable[[Path], T]) -> T:
+    """Return what ``read`` makes of the file at ``url``, which torch's cache keeps.
+
+    A server may end a file early, or send a page in its place, with no error. So a file that
+    ``read`` finds damaged leaves the cache, and one from an earlier time is fetched once more.
+    """
+    digest, name = hashlib.sha256(url.encode()), PurePosixPath(urlparse(url).path).name
     path = Path(torch.hub.get_dir(), "checkpoints", f"{digest.hexdigest()[:8]}-{name}")
-    if not path.is_file():
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with downloading(source, "the option that holds this URL"):
-            torch.hub.download_url_to_file(source, str(path))
-    return str(path)
+    with suppress(FileNotFoundError, DamagedError):
+        return read(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{path}.lock"):  # the ranks of a machine ask at the same time
+        with suppress(FileNotFoundError, DamagedError):
+            return read(path)
+        with downloading(url, "the option that holds this URL"):
+            torch.hub.download_url_to_file(url, str(path))
+        try:
+            return read(path)
+        except DamagedError:
+            path.unlink()
+            raise DamagedError(f"The download of {url} was cut off, or is no checkpoint.") from None
 
 
 @contextmanager

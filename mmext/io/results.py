@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from mmext.data.files import list_files
-from mmext.io.writing import written_whole
+from mmext.io.writing import locked, written_whole
 from mmext.messages import name_some
 
 FORMAT_VERSION = 1
@@ -35,7 +35,12 @@ def new_results(
     for path in (path.resolve() for path in inputs):
         if path.is_relative_to(own) or own.is_relative_to(path):
             raise ValueError(f"The results would mix with the input {path}. Choose another --out.")
-    folder.mkdir(parents=True, exist_ok=True)
+    with locked(folder), _staged(folder, command, cache) as stage:
+        yield stage
+
+
+@contextmanager
+def _staged(folder: Path, command: str, cache: str) -> Iterator[Path]:
     record = json.loads((folder / _RECORD).read_text()) if (folder / _RECORD).is_file() else {}
     written = record["files"] if record.get("command") == command else {}
     earlier = {name: stamp for name, stamp in _stamps(folder).items() if name != cache}

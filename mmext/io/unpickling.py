@@ -1,36 +1,39 @@
-"""What a checkpoint may hold beside tensors and plain values. None of it can run code."""
+"""Reading a ``torch.save`` file so that nothing in it can run code.
+
+torch's own ``weights_only`` reads only pickle protocol 2, and before 2.6 takes no further types.
+"""
 
 import argparse
 import pickle
+import zipfile
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
+import torch
+
+# Trainers store their arguments beside the weights as objects of these packages.
+_NOTES = ("addict", "datetime", "easydict", "ml_collections", "omegaconf", "typing", "yacs")
 
 
-class _Inert:
-    def __init__(self, *args: object) -> None:
-        pass
+class UnsafeError(pickle.UnpicklingError):
+    """Its text names what the file holds."""
 
 
-def allowed_globals() -> dict[str, Any]:
-    """Return what training runs store beside their weights, by the names that files use."""
-    rebuilders = dict(_reconstruct=np.zeros(0).__reduce__()[0], scalar=np.int8(0).__reduce__()[0])
-    allowed: dict[str, Any] = {
-        # NumPy 1 and 2 write different names, and torch keeps one name for each object.
-        f"numpy.{core}.multiarray.{name}": _distinct(function)
-        for core in ("core", "_core")
-        for name, function in rebuilders.items()
-    }
-    kinds = {type(np.dtype(code)) for code in "?bBhHiIlLqQefdU"}
-    allowed |= {f"numpy.dtypes.{kind.__name__}": kind for kind in kinds}
-    allowed |= {
-        "argparse.Namespace": argparse.Namespace,
-        "builtins.getattr": _Inert,
-        "mmengine.logging.history_buffer.HistoryBuffer": History,
-        "numpy.dtype": _plain_dtype,
-        "numpy.ndarray": np.ndarray,
-    }
-    return allowed
+def restricted_load(path: Path) -> Any:
+    """``torch.load`` onto the CPU that builds only tensors and plain values."""
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            # torch would hand such an archive to its interpreter, past the unpickler.
+            if any(name.lower().endswith("constants.pkl") for name in archive.namelist()):
+                raise UnsafeError("a TorchScript program")
+    reader = SimpleNamespace(
+        __name__="", Unpickler=_Unpickler, load=lambda *a, **k: _Unpickler(*a, **k).load()
+    )
+    return torch.load(path, map_location="cpu", pickle_module=reader, weights_only=False)
 
 
 class History:
@@ -40,12 +43,73 @@ class History:
         self.arguments = state["_log_history"], state["_count_history"], state["max_length"]
 
 
-def _distinct(function: Any) -> Any:
-    return lambda *args: function(*args)
+class _Inert:
+    """Stands in for an object that nothing reads."""
+
+    def __init__(self, *args: object) -> None:
+        pass
+
+    __setstate__ = __setitem__ = append = extend = __init__
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        module = _RENAMED.get(module, module)
+        if module == "torch" and isinstance(vars(torch).get(name), torch.dtype):
+            return vars(torch)[name]
+        if f"{module}.{name}" in _CLASSES:
+            return _CLASSES[f"{module}.{name}"]
+        if function := _FUNCTIONS.get(f"{module}.{name}"):
+            return lambda *args: function(*args)  # a pickle can set attributes of what it gets
+        if module.partition(".")[0] in _NOTES:
+            return _Inert
+        raise UnsafeError(f"{module}.{name}")
 
 
 def _plain_dtype(*args: Any) -> np.dtype:
     dtype = np.dtype(*args)
     if dtype.kind not in "biufU":
-        raise pickle.UnpicklingError(f"Unsupported global: GLOBAL numpy.{dtype.name}")
+        raise UnsafeError(f"numpy.{dtype.name}")
     return dtype
+
+
+_RENAMED = {
+    "__builtin__": "builtins",
+    "numpy.core.multiarray": "numpy._core.multiarray",
+    "numpy.core.numeric": "numpy._core.numeric",
+    "pathlib._local": "pathlib",
+}
+_CLASSES: dict[str, type] = {
+    **{
+        f"{kind.__module__}.{kind.__name__}": kind
+        for kind in (
+            *(bool, bytes, complex, dict, float, frozenset, int, list, set, slice, str, tuple),
+            *(Counter, OrderedDict, defaultdict, argparse.Namespace, SimpleNamespace),
+            *(np.ndarray, torch.Size, torch.device),
+        )
+    },
+    "builtins.getattr": _Inert,
+    "builtins.long": int,
+    "builtins.range": range,
+    "builtins.unicode": str,
+    "builtins.xrange": range,
+    "mmengine.config.config.Config": _Inert,
+    "mmengine.config.config.ConfigDict": dict,
+    "mmengine.logging.history_buffer.HistoryBuffer": History,
+    "torch.torch_version.TorchVersion": str,
+}
+_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    "_codecs.encode": lambda text, _: text.encode("latin1"),
+    "numpy._core.multiarray._reconstruct": np.zeros(0).__reduce__()[0],  # type: ignore[dict-item]
+    "numpy._core.multiarray.scalar": np.int8(0).__reduce__()[0],  # type: ignore[dict-item]
+    "numpy._core.numeric._frombuffer": np.zeros(1).__reduce_ex__(5)[0],  # type: ignore[dict-item]
+    "numpy.dtype": _plain_dtype,
+    "pathlib.PosixPath": PurePosixPath,
+    "pathlib.PurePosixPath": PurePosixPath,
+    "pathlib.PureWindowsPath": PureWindowsPath,
+    "pathlib.WindowsPath": PureWindowsPath,
+    "torch._utils._rebuild_parameter": torch._utils._rebuild_parameter,
+    "torch._utils._rebuild_parameter_with_state": lambda data, *_: data,
+    "torch._utils._rebuild_tensor": torch._utils._rebuild_tensor,
+    "torch._utils._rebuild_tensor_v2": torch._utils._rebuild_tensor_v2,
+}

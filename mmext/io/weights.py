@@ -1,13 +1,22 @@
 """Loading weights without silent gaps."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
 from torch import Tensor, nn
 
-from mmext.io.checkpoints import StrPath, read_checkpoint
+from mmext.io.checkpoints import StrPath, meta_of, read_checkpoint
+from mmext.io.hub import downloading
 from mmext.messages import name_some
+
+# Where trainers put the weights. Of DINO's two networks, the teacher is the one to use.
+_ENTRIES = ("state_dict", "model", "model_state_dict", "model_state", "teacher", "net", "module")
+# What torch.compile, FSDP and activation checkpointing add to keys, at any depth.
+_INNER_WRAPPERS = re.compile(r"\b_(orig_mod|fsdp_wrapped_module|checkpoint_wrapped_module)\.")
+# Of two copies of a network in MoCo's and in DINO's kind of file, the one that is published.
+_PUBLISHED_COPIES = ("encoder_q.", "base_encoder.", "teacher.")
 
 
 class WeightMismatchError(ValueError):
@@ -20,12 +29,80 @@ def read_weights(path: StrPath) -> dict[str, Tensor]:
 
 
 def weights_of(checkpoint: Any, source: StrPath) -> dict[str, Tensor]:
-    """Take the state dict out of a loaded checkpoint, without DDP's ``module.`` prefix."""
-    if isinstance(checkpoint, Mapping):
-        state = checkpoint.get("state_dict", checkpoint.get("model", checkpoint))
-        if isinstance(state, Mapping) and all(isinstance(v, Tensor) for v in state.values()):
-            return {key.removeprefix("module."): value for key, value in state.items()}
-    raise ValueError(f"{source} holds no state dict, at its top or under 'state_dict' or 'model'.")
+    """Take the state dict out of a loaded checkpoint, without the prefixes that wrappers add."""
+    state = checkpoint.get(weights_entry(checkpoint, source), checkpoint)
+    state = {_INNER_WRAPPERS.sub("", key): value for key, value in state.items()}
+    # DDP and averaged models add the first, and Lightning modules usually the second.
+    outer = ("module.",) if "cfg" in meta_of(checkpoint) else ("module.", "model.")
+    state.pop("n_averaged", None)
+    while prefix := next((p for p in outer if state and all(k.startswith(p) for k in state)), ""):
+        state = under_prefix(state, prefix)
+    return state
+
+
+def weights_entry(checkpoint: Any, source: StrPath) -> str | None:
+    """Return the entry of a checkpoint that holds its weights, or None if it is a state dict."""
+    entries = checkpoint if isinstance(checkpoint, Mapping) else {}
+    found = [name for name, value in entries.items() if _is_state(value)]
+    if usual := [name for name in _ENTRIES if name in found]:
+        return usual[0]
+    if len(found) == 1:
+        return found[0]
+    if _is_state(checkpoint):
+        return None
+    held = name_some([*map(str, found or entries)]) or f"a {type(checkpoint).__name__}"
+    raise ValueError(
+        f"{source} holds {'several state dicts' if found else 'no state dict'}, but {held}. "
+        "Save the weights that you want alone, or under 'state_dict'."
+    )
+
+
+def _is_state(value: Any) -> bool:
+    return (
+        isinstance(value, Mapping)
+        and len(value) > 0
+        and all(isinstance(k, str) and isinstance(v, Tensor) for k, v in value.items())
+    )
+
+
+def pretrained_weights(name: str, pretrained: bool | StrPath) -> dict[str, Tensor]:
+    """Download the timm model ``name`` if ``pretrained`` is True, or else read that path or URL.
+
+    A file may hold the network inside a larger model, as those of self-supervised trainers do.
+    """
+    if pretrained is not True:
+        firsts = ("conv1.weight", "conv1.0.weight", "features.0.weight", "layer0.0.weight")
+        return network_in(read_weights(str(pretrained)), firsts, str(pretrained))
+    import timm
+
+    with downloading(name, "the backbone's pretrained"):
+        return timm.create_model(name, pretrained=True).state_dict()
+
+
+def network_in(
+    state: Mapping[str, Tensor], firsts: Collection[str], source: StrPath
+) -> dict[str, Tensor]:
+    """Return the outermost part of ``state`` that has one of the keys ``firsts``, or all of it.
+
+    Raises:
+        ValueError: If several parts have, and none of them is the usual one to take.
+    """
+    prefixes = {
+        key.removesuffix(first)
+        for key in state
+        for first in firsts
+        if f".{key}".endswith(f".{first}")
+    }
+    outermost = sorted(
+        p for p in prefixes if not any(p != other and p.startswith(other) for other in prefixes)
+    )
+    usual = [p for p in outermost if any(f".{name}" in f".{p}" for name in _PUBLISHED_COPIES)]
+    if len(chosen := usual or outermost) > 1:
+        raise ValueError(
+            f"{source} holds several networks, under {name_some(chosen, 4)} "
+            "Save the one that you want alone."
+        )
+    return under_prefix(state, next(iter(chosen), ""))
 
 
 def under_prefix(state: Mapping[str, Tensor], prefix: str) -> dict[str, Tensor]:

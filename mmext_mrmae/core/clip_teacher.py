@@ -1,17 +1,20 @@
 """CLIP teachers, through open_clip."""
 
+import logging
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any
 
 import open_clip
 import torch
+from open_clip.model import resize_pos_embed
 from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
 from torch import Tensor
 from torch.nn import functional as F
 
 from mmext.compat import run_clip_block
-from mmext.io.checkpoints import find_checkpoint
 from mmext.io.hub import downloading
+from mmext.io.weights import load_weights, network_in, read_weights, under_prefix
 from mmext_mrmae.core.position import resample
 from mmext_mrmae.core.teacher import Teacher, class_attention
 
@@ -23,7 +26,7 @@ class ClipTeacher(Teacher):
         name: The open_clip architecture.
         pretrained: The open_clip tag of the weights. It fixes the activation and the input
             normalisation, also when ``checkpoint`` is given. None is for a CLIP of your own.
-        checkpoint: A local file with the weights, instead of the download.
+        checkpoint: A path or URL with the weights, instead of the download.
         projected: Apply CLIP's output projection to the tokens, as MILAN does.
         input_size: See ``Teacher``.
         model_kwargs: Further arguments of ``open_clip.create_model``.
@@ -90,12 +93,19 @@ def _load_image_tower(
         force_quick_gelu=tag.get("quick_gelu", False),
         force_preprocess_cfg={key: tag[key] for key in ("mean", "std") if key in tag},
     )
-    weights = str(find_checkpoint(checkpoint)) if checkpoint else pretrained
-    with (
-        torch.random.fork_rng(devices=[]),
-        downloading(name, "the teacher's checkpoint"),
-    ):  # the choice of teacher must not reseed the student
-        visual = open_clip.create_model(name, weights, **{**options, **model_kwargs}).visual
+    state = (
+        network_in(read_weights(checkpoint), ("class_embedding",), checkpoint) if checkpoint else {}
+    )
+    with ExitStack() as stack:
+        # The choice of teacher must not reseed the student.
+        stack.enter_context(torch.random.fork_rng(devices=[]))
+        stack.enter_context(downloading(name, "the teacher's checkpoint"))
+        if checkpoint:  # open_clip would warn that the weights are random
+            stack.callback(logging.disable, logging.root.manager.disable)
+            logging.disable(logging.WARNING)
+        weights = None if checkpoint else pretrained
+        model = open_clip.create_model(name, weights, **{**options, **model_kwargs})
+    visual = model.visual
     if not (
         isinstance(visual, VisionTransformer)
         and visual.attn_pool is None
@@ -103,4 +113,8 @@ def _load_image_tower(
         and type(visual.transformer.resblocks[-1]) is ResidualAttentionBlock
     ):
         raise ValueError(f"The teacher must be a plain ViT read at its class token; {name} is not.")
+    if checkpoint:
+        state = {f"visual.{key}": value for key, value in state.items()}
+        resize_pos_embed(state, model)
+        load_weights(visual, under_prefix(state, "visual."), checkpoint)
     return visual

@@ -6,6 +6,8 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
 
+from mmext.io.checkpoints import meta_of
+
 
 @HOOKS.register_module()
 class ClassNamesGuard(Hook):
@@ -14,11 +16,13 @@ class ClassNamesGuard(Hook):
     Labels are positions in the sorted folder names, so renaming a folder can reorder them.
     """
 
+    only_watches = True
+
     def __init__(self) -> None:
         self._trained_on: tuple[str, ...] | None = None
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        self._trained_on = checkpoint.get("meta", {}).get("dataset_meta", {}).get("classes")
+        self._trained_on = meta_of(checkpoint).get("dataset_meta", {}).get("classes")
 
     def before_train(self, runner: Runner) -> None:
         if runner.iter > 0:

@@ -21,6 +21,8 @@ class ReconstructionHook(Hook):
         count: Images in a picture.
     """
 
+    only_watches = True
+
     def __init__(self, interval: int = 10, count: int = 6) -> None:
         self.interval = interval
         self.count = count

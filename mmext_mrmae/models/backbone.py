@@ -47,14 +47,15 @@ class ConvViTBackbone(ConvViT, BaseModule):
         if init_cfg.get("checkpoint") is None:
             print_log("The ConvMAE backbone starts from random weights.", "current")
         else:
+            path = init_cfg["checkpoint"]
             try:
-                path = find_checkpoint(init_cfg["checkpoint"])
+                state = read_backbone(path, init_cfg.get("prefix"), self.arch.num_heads)
             except FileNotFoundError as error:
                 raise FileNotFoundError(
                     f"{error} Set checkpoint to the pre-trained weights, or to None to train from "
                     "random ones."
                 ) from None
-            state = read_backbone(path, init_cfg.get("prefix"), self.arch.num_heads)
+            path = path if "://" in str(path) else find_checkpoint(path)
             new = {
                 key: value
                 for key, value in self.state_dict().items()

@@ -29,6 +29,8 @@ class MRMAE(BaseSelfSupervisor):
         **task: The switches of ``PretextTask``.
     """
 
+    options_of = PretextTask
+
     def __init__(
         self,
         backbone: dict[str, Any],

@@ -1,5 +1,6 @@
 """Choosing the clustering radius without training."""
 
+import copy
 from collections.abc import Sequence
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -22,7 +23,9 @@ def compare_radii(
     """
     with TemporaryDirectory() as work_dir:
         quiet = dict(work_dir=work_dir, log_level="ERROR", resume=False, launcher="none")
-        runner = MMExtRunner.from_cfg({**cfg.to_dict(), **quiet})
+        own = copy.deepcopy(cfg)
+        own.merge_from_dict(quiet)
+        runner = MMExtRunner.from_cfg(own)
         hook = next((hook for hook in runner.hooks if isinstance(hook, HybridMemoryHook)), None)
         if hook is None or not runner.cfg.train_dataloader.dataset.get("target"):
             raise ValueError("The config is no SpCL config with a target to cluster.")
@@ -32,9 +35,7 @@ def compare_radii(
         else:
             runner.model.init_weights()
     dataset: Any = loader.dataset
-    features = embed_memory_rows(runner.model, dataset, loader.num_workers)[
-        dataset.source_classes :
-    ]
+    features = embed_memory_rows(runner.model, dataset, loader)[dataset.source_classes :]
     neighbourhoods = hook.clustering.neighbourhoods(features, dataset.target.cameras)
     results = hook.clustering.labels(neighbourhoods, radii)
     return {

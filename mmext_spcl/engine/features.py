@@ -14,10 +14,13 @@ from mmext_spcl.models import SpCL
 
 
 @torch.no_grad()
-def embed_memory_rows(model: SpCL, dataset: SpCLDataset, workers: int = 0) -> Tensor:
+def embed_memory_rows(model: SpCL, dataset: SpCLDataset, like: DataLoader) -> Tensor:
     """Return (rows, C): the summed features of each source class, then each target feature.
 
     The ranks share the work, and all get the result. The model is left in eval mode.
+
+    Args:
+        like: The training loader, whose kind and number of workers are used.
     """
     model.eval()
     neck = model.neck.feat_bn
@@ -29,7 +32,8 @@ def embed_memory_rows(model: SpCL, dataset: SpCLDataset, workers: int = 0) -> Te
             dataset,
             batch_size=64,
             sampler=indices[rank::processes],
-            num_workers=workers,
+            num_workers=like.num_workers,
+            worker_init_fn=like.worker_init_fn,
             collate_fn=default_collate,
         )
         with source_domain(model, is_source):

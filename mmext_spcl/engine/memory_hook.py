@@ -8,12 +8,12 @@ import torch
 from mmdet.registry import HOOKS
 from mmengine.dist import broadcast_object_list, is_main_process
 from mmengine.hooks import Hook
-from mmengine.runner import Runner
+from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch.nn import functional as F
 
 from mmext.engine import bare_model
 from mmext_spcl.core.clustering import Clustering
-from mmext_spcl.core.memory import LEFT_OUT, HybridMemory
+from mmext_spcl.core.memory import LEFT_OUT, ClusterMemory, HybridMemory
 from mmext_spcl.core.pictures import plot_clustering
 from mmext_spcl.core.statistics import cluster_statistics
 from mmext_spcl.datasets import SpCLDataset
@@ -21,6 +21,7 @@ from mmext_spcl.engine.features import embed_memory_rows, shared
 from mmext_spcl.models import SpCL
 
 _HISTORY = "spcl/clustering"
+_CENTRES = "memory_centres"
 _GIANT_SHARE = 0.9
 
 
@@ -36,6 +37,8 @@ class HybridMemoryHook(Hook):
         **clustering: See ``Clustering``.
     """
 
+    options_of = Clustering
+
     def __init__(
         self, outliers: bool = True, oracle: bool = False, refresh: bool = False, **clustering: Any
     ) -> None:
@@ -43,15 +46,33 @@ class HybridMemoryHook(Hook):
         self.oracle = oracle
         self.refresh = refresh
         self.clustering = Clustering(**clustering)
+        self._centres: torch.Tensor | None = None
+
+    def before_run(self, runner: Runner) -> None:
+        # Testing builds no training loop, and must not build one here.
+        loop = runner._train_loop
+        if not isinstance(loop, EpochBasedTrainLoop | dict | None):
+            raise ValueError(
+                f"SpCL clusters before each epoch, so it cannot train in a {type(loop).__name__} "
+                "(train_cfg.by_epoch=False). Keep train_cfg.max_epochs, and set the length of an "
+                "epoch with train_dataloader.sampler.iterations."
+            )
+
+    def before_save_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        """Within an epoch, running centres no longer follow from the memory's rows."""
+        memory = bare_model(runner).memory
+        if getattr(runner, "epoch_steps", 0) and isinstance(memory, ClusterMemory):
+            checkpoint[_CENTRES] = memory.centres.cpu()
+
+    def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
+        self._centres = checkpoint.get(_CENTRES)
 
     def before_train(self, runner: Runner) -> None:
         model, loader = bare_model(runner), runner.train_dataloader
         dataset = loader.dataset
         self._check_setup(runner, model, dataset)
         if runner.iter == 0:
-            model.memory.fill(
-                embed_memory_rows(model, dataset, loader.num_workers), dataset.fingerprint()
-            )
+            model.memory.fill(embed_memory_rows(model, dataset, loader), dataset.fingerprint())
         elif bytes(model.memory.fingerprint.tolist()) != dataset.fingerprint():
             raise ValueError(
                 "Cannot resume: the training pictures are not those of the checkpoint, so its "
@@ -62,8 +83,20 @@ class HybridMemoryHook(Hook):
     def before_train_epoch(self, runner: Runner) -> None:
         model, loader = bare_model(runner), runner.train_dataloader
         memory, dataset = model.memory, loader.dataset
+        if getattr(runner, "epoch_steps", 0):  # resumed within the epoch, which has its groups
+            if self._centres is not None:
+                memory.centres = self._centres.to(memory.features.device)
+        else:
+            self._regroup(runner, model, dataset)
+        groups = memory.groups[dataset.source_classes :].cpu().numpy()
+        loader.batch_sampler.sampler.target_groups = np.where(
+            groups == LEFT_OUT, LEFT_OUT, groups - dataset.source_classes
+        )
+
+    def _regroup(self, runner: Runner, model: SpCL, dataset: SpCLDataset) -> None:
+        memory, loader = model.memory, runner.train_dataloader
         if self.refresh and runner.epoch:
-            memory.features = F.normalize(embed_memory_rows(model, dataset, loader.num_workers))
+            memory.features = F.normalize(embed_memory_rows(model, dataset, loader))
         if not len(dataset.target):
             memory.regroup(memory.groups)
             return
@@ -76,7 +109,6 @@ class HybridMemoryHook(Hook):
         used = np.bincount(labels)[labels] > (0 if outliers else 1)
         groups = np.r_[:first, np.where(used, first + labels, LEFT_OUT)]
         memory.regroup(torch.from_numpy(groups))
-        loader.batch_sampler.sampler.target_groups = np.where(used, labels, LEFT_OUT)
 
     def _cluster(self, memory: HybridMemory, dataset: SpCLDataset) -> np.ndarray:
         features = memory.features[dataset.source_classes :]

@@ -5,8 +5,7 @@ from typing import Any
 from mmdet.registry import MODELS
 from mmengine.logging import print_log
 
-from mmext.io.hub import pretrained_weights
-from mmext.io.weights import load_weights
+from mmext.io.weights import load_weights, pretrained_weights
 from mmext_spcl.core.checkpoint import fit_to
 from mmext_spcl.core.network import StridedResNet
 

@@ -3,6 +3,7 @@
 import copy
 import uuid
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,8 @@ from mmseg.registry import DATASETS
 
 from mmext.engine import MMExtRunner
 from mmext.engine.settings import resolve
-from mmext.io.checkpoints import find_checkpoint, is_finished, latest_checkpoint, read_checkpoint
-from mmext.io.config_text import parse_config
+from mmext.io.checkpoints import find_checkpoint, is_finished, trusting
+from mmext.io.writing import locked
 
 Scores = Mapping[int, Sequence[Mapping[str, float]]]
 
@@ -64,32 +65,28 @@ def run_folds(
             weights[fold] = own.work_dir
             if _needs_training(own):
                 to_train.append(own)
-    for own in to_train:
-        MMExtRunner.from_cfg(own).train()
 
     def test(fold: int, seed: int) -> Mapping[str, float]:
         own = for_fold(fold, load_from=weights.get(fold), **{"test_dataloader.dataset.seed": seed})
+        own.job = "test"
         return MMExtRunner.from_cfg(own).test()
 
-    return {fold: [test(fold, seed) for seed in seeds] for fold in folds}
+    with ExitStack() as locks:
+        for fold in folds:
+            locks.enter_context(locked(work_dir / f"fold{fold}"))
+        for own in to_train:
+            MMExtRunner.from_cfg(own).train()
+        return {fold: [test(fold, seed) for seed in seeds] for fold in folds}
 
 
 def _needs_training(cfg: Config) -> bool:
-    if latest_checkpoint(cfg.work_dir) is None:
-        if cfg.model.get("base_checkpoint"):
-            find_checkpoint(cfg.model.base_checkpoint)
-        return True
-    checkpoint = read_checkpoint(cfg.work_dir)
-    runs = [
-        (run["model"], run["train_dataloader"]["dataset"], run["train_cfg"]["max_epochs"])
-        for run in map(parse_config, (checkpoint["meta"]["cfg"], cfg.pretty_text))
-    ]
-    if runs[0] != runs[1]:
-        raise ValueError(
-            f"{cfg.work_dir} holds a run with another model, data or length. Choose another "
-            "--work-dir, or test that run with --checkpoint."
-        )
-    return not is_finished(checkpoint)
+    """Raises ValueError if the fold's folder holds another run, finished or not."""
+    with trusting(cfg.get("trust_checkpoint", False)):
+        start, *_ = MMExtRunner.check_start(copy.deepcopy(cfg))
+    base = cfg.model.get("base_checkpoint")
+    if base and not start.resumes and "://" not in base:
+        find_checkpoint(base)
+    return not (start.resumes and is_finished(start.checkpoint))
 
 
 def folds_table(scores: Scores) -> str:

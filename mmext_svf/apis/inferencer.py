@@ -41,8 +41,9 @@ class FewShotInferencer(Inferencer):
         weights: StrPath | None = None,
         config: StrPath | None = None,
         device: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(weights, config or (None if weights else TRAINING_FREE), device)
+        super().__init__(weights, config or (None if weights else TRAINING_FREE), device, overrides)
         if any(isinstance(layer, Factored) for layer in self.model.modules()):
             merge_svf(self.model.backbone).requires_grad_(False)
 

@@ -67,6 +67,8 @@ def picture_of(sample: SegDataSample, supports: Any, masks: Any) -> np.ndarray:
 class SingularValueHook(Hook):
     """Saves ``singular_values.png`` in the work directory when training ends."""
 
+    only_watches = True
+
     @master_only
     def after_train(self, runner: Runner) -> None:
         if values := singular_values(bare_model(runner).backbone):

@@ -21,6 +21,7 @@ class ClassSplitGuard(Hook):
     """
 
     priority = "HIGH"
+    only_watches = True
 
     def __init__(self, allow_seen: bool = False) -> None:
         self.allow_seen = allow_seen

@@ -5,8 +5,7 @@ from typing import Any
 from mmseg.registry import MODELS
 from torch import nn
 
-from mmext.io.hub import pretrained_weights
-from mmext.io.weights import load_weights
+from mmext.io.weights import load_weights, pretrained_weights
 from mmext_svf.core.backbones import DilatedResNet, StagedVGG
 from mmext_svf.core.checkpoint import imagenet_backbone
 

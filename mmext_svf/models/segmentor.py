@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmext.data.masks import IGNORE
-from mmext.io.checkpoints import find_checkpoint, is_finished, read_checkpoint
+from mmext.io.checkpoints import is_finished, read_checkpoint
 from mmext.io.weights import load_weights, under_prefix, weights_of
 from mmext_svf.core.checkpoint import from_authors
 from mmext_svf.core.heads import BAM, Prediction, Supports, base_probability
@@ -105,7 +105,7 @@ class FewShotSegmentor(BaseSegmentor):
                 load_weights(part, under_prefix(state, prefix), path)
                 part.is_init = True
         self.base_meta = checkpoint.get("meta", {}).get("dataset_meta", {})
-        print_log(f"Loaded the base-class PSPNet from {find_checkpoint(path)}", "current")
+        print_log(f"Loaded the base-class PSPNet from {path}", "current")
 
     def adapt_checkpoint(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """Accept the authors' files, and a BAM whose frozen backbone served both learners."""

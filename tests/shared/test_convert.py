@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from mmext.cli import app
 from mmext.commands.convert import convert
-from mmext.inference import inference_settings
+from mmext.engine.inference_settings import inference_settings
 from mmext.io.checkpoints import read_checkpoint
 from mmext.io.config_text import parse_config
 from mmext.io.weights import read_weights

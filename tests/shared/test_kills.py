@@ -12,7 +12,7 @@ import pytest
 import torch
 from mmengine.hooks import Hook
 
-from mmext.io.checkpoints import latest_checkpoint, numbered_checkpoints, read_checkpoint, step_of
+from mmext.io.checkpoints import latest_checkpoint, numbered_checkpoints, read_checkpoint
 from mmext.io.weights import read_weights
 from mmext.launch import run_toolbox_script
 from tests.helpers import assert_same_tensors, load_config, make_runner
@@ -125,7 +125,7 @@ def test_a_full_disk_leaves_the_last_checkpoint(tmp_path, methods):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [path.name for path in tmp_path.glob("*.pth*")] == ["epoch_1.pth"]
     make_runner(methods["svf"], tmp_path, {**options, "resume": True}).train()
-    assert step_of(latest_checkpoint(tmp_path)) == 2
+    assert latest_checkpoint(tmp_path).name == "epoch_2.pth"
 
 
 def test_the_best_checkpoint_stays_until_a_better_one_is_whole(tmp_path, methods, monkeypatch):
@@ -178,9 +178,9 @@ def test_starting_again_destroys_no_checkpoint(tmp_path, methods):
 @pytest.mark.parametrize(
     ("saving", "resuming", "cause"),
     [
-        ({}, {"optim_wrapper.optimizer.lr": 1e-5}, "the learning rate of"),
+        ({}, {"optim_wrapper.optimizer.lr": 1e-5}, "optimizer.lr was 0.001 and is now 1e-05"),
         (dict(save_optimizer=False), {}, "no training state"),
-        (dict(by_epoch=False, interval=1), {}, "from within an epoch"),
+        (dict(save_param_scheduler=False), {}, "no training state of the learning-rate schedule"),
     ],
 )
 def test_a_resume_that_would_differ_is_refused(tmp_path, methods, saving, resuming, cause):

@@ -73,7 +73,7 @@ def test_amp_runs_in_bf16(tmp_path, scratch):
 def test_resume_refuses_another_schedule(tmp_path, scratch, change):
     options = {**scratch, "train_cfg.max_epochs": 1}
     make_runner(FINETUNE, tmp_path, options).train()
-    with pytest.raises(ValueError, match="Cannot resume: the learning-rate schedule"):
+    with pytest.raises(ValueError, match=f"Cannot resume: {next(iter(change))} "):
         make_runner(FINETUNE, tmp_path, {**options, **change, "resume": True}).train()
 
 

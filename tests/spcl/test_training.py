@@ -127,7 +127,7 @@ def test_a_run_without_gem_is_tested_but_not_resumed_with_it(tmp_path, people):
     options = quick(people / "Market-1501-v15.09.15/bounding_box_train")
     saved = make_runner(OWN, tmp_path, {**options, "model.neck.gem": False})
     images, features = torch.randn(2, 3, 32, 16), saved.train().cpu().eval()
-    with pytest.raises(ValueError, match=r"had no neck\.power\. Resume with the config"):
+    with pytest.raises(ValueError, match=r"model\.neck\.gem was False .* the config"):
         make_runner(OWN, tmp_path, {**options, "resume": True}).train()
     later = make_runner(OWN, tmp_path, options)
     later.load_checkpoint(str(tmp_path))

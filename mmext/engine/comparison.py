@@ -1,0 +1,137 @@
+"""Whether a run that resumes from a checkpoint is the run that wrote it."""
+
+import os
+from collections.abc import Iterator, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from mmengine import Config
+from mmengine.registry import HOOKS
+from torch.utils.data import DataLoader
+
+from mmext.engine.record import (
+    Samples,
+    make_record,
+    read_data_as_before,
+    record_of,
+    total_batch,
+)
+from mmext.engine.sections import leaves, registered, sections
+from mmext.io.checkpoints import stored_config
+from mmext.io.config_text import parse_config
+
+# What decides the weights that a run ends with.
+_TRAINING = (
+    "auto_scale_lr",
+    "custom_hooks",
+    "data_preprocessor",
+    "default_hooks",
+    "model",
+    "optim_wrapper",
+    "param_scheduler",
+    "sync_bn",
+    "train_cfg",
+    "train_dataloader",
+)
+_MAY_CHANGE = (
+    # The machine and the precision. The total batch is compared instead of each process's.
+    *(f"train_dataloader.{key}" for key in ("batch_size", "num_workers", "persistent_workers")),
+    *(f"train_dataloader.{key}" for key in ("pin_memory*", "prefetch_factor", "timeout")),
+    *(f"optim_wrapper.{key}" for key in ("dtype", "loss_scale*", "type")),
+    "model.*with_cp",
+    # Where the data is. The samples themselves are compared instead.
+    *(f"train_dataloader.dataset.*{key}" for key in ("ann_file", "data_prefix*", "data_root")),
+    # Scoring, logging and saving. By `by_epoch`, files get names that do not sort together.
+    *(f"train_cfg.{key}" for key in ("dynamic_intervals*", "val_begin", "val_interval")),
+    *(f"default_hooks.{key}.*" for key in ("logger", "non_finite", "timer", "visualization")),
+    "default_hooks.checkpoint.[!b]*",
+    "model.test_cfg.*",
+)
+_LENGTH = ("train_cfg.max_epochs", "train_cfg.max_iters")
+_WATCHING_HOOKS = ("EarlyStoppingHook", "EmptyCacheHook", "ProfilerHook")
+
+
+def differences(
+    cfg: Config, loader: DataLoader, samples: Samples, checkpoint: Mapping[str, Any]
+) -> list[str]:
+    """Name, in a sentence each, what ``cfg`` would train otherwise than the checkpoint's run."""
+    old, record = stored_config(checkpoint), record_of(checkpoint)
+    read_data_as_before(old, checkpoint)
+    now = make_record(cfg, loader, samples)
+    was, wanted = (_training_settings(c, cfg) for c in (old, parse_config(cfg.pretty_text)))
+    was["randomness.seed"] = checkpoint["meta"]["seed"]
+    wanted["randomness.seed"] = cfg.randomness.seed
+    if all("end" in scheduler for scheduler in _schedulers(cfg)):  # none follows the run's length
+        was.update({path: wanted.get(path) for path in _LENGTH})
+    found = []
+    for path, digest in now["files"].items():  # a teacher's file may move, but not change
+        if record.get("files", {}).get(path, digest) != digest:
+            found.append(f"{wanted[path]} is another file than {path} was.")
+        if path in record.get("files", ()) or not os.path.exists(was.get(path) or os.curdir):
+            was[path] = wanted[path]
+    found += [
+        f"{path} was {_shown(was.get(path))} and is now {_shown(wanted.get(path))}."
+        for path in sorted(was.keys() | wanted.keys())
+        if was.get(path) != wanted.get(path)
+    ]
+    # Without a record, only a run in one process tells its total batch.
+    alone = old.get("launcher", "none") == "none" or hasattr(loader.batch_sampler, "total")
+    batch = record.get("batch", total_batch(old, loader, 1) if alone else now["batch"])
+    if batch != now["batch"]:
+        found.append(
+            f"train_dataloader.batch_size made a total of {batch} and now makes {now['batch']}."
+        )
+    return found or [*_data_differences(loader, samples, checkpoint)][:1]
+
+
+def _training_settings(cfg: Mapping[str, Any], own: Config) -> dict[str, Any]:
+    def trains(hook: Mapping[str, Any]) -> bool:
+        kind = registered(HOOKS, hook.get("type"), own.get("default_scope") or "")
+        return not (getattr(kind, "only_watches", False) or hook.get("type") in _WATCHING_HOOKS)
+
+    kept = {key: cfg.get(key) for key in _TRAINING}
+    kept["custom_hooks"] = [*filter(trains, kept["custom_hooks"] or ())] or None
+    kept["default_hooks"] = {
+        k: v for k, v in (kept["default_hooks"] or {}).items() if v and trains(v)
+    }
+    kept["param_scheduler"] = _schedulers(cfg) or None
+    return {
+        path: _as_lists(value)
+        for path, value in leaves(kept)
+        if not any(fnmatchcase(path, pattern) for pattern in _MAY_CHANGE)
+    }
+
+
+def _schedulers(cfg: Any) -> list[dict[str, Any]]:
+    return [section for section in sections(cfg.get("param_scheduler")) if "type" in section]
+
+
+def _as_lists(value: Any) -> Any:
+    return [*map(_as_lists, value)] if isinstance(value, list | tuple) else value
+
+
+def _shown(value: Any) -> str:
+    return "not set" if value is None else repr(value)
+
+
+def _data_differences(
+    loader: DataLoader, samples: Samples, checkpoint: Mapping[str, Any]
+) -> Iterator[str]:
+    meta, sums = checkpoint["meta"], record_of(checkpoint).get("samples")
+    classes = (getattr(loader.dataset, "metainfo", None) or {}).get("classes") or ()
+    trained = (meta.get("dataset_meta") or {}).get("classes") or ()
+    for label, (before, now) in enumerate(zip(trained, classes, strict=False)):
+        if before != now:
+            yield f"Label {label} was '{before}' in the training data and is now '{now}'."
+    if sums is not None and len(sums) != len(samples.sums):
+        yield f"The training data had {len(sums)} images and now has {len(samples.sums)}."
+    elif sums is not None and (changed := (sums != samples.sums).nonzero()).numel():
+        yield (
+            f"In the training data, {len(changed)} of the {len(sums)} images have other content, "
+            f"labels or places in the order; the first is {samples.names[int(changed[0])]}."
+        )
+    info = checkpoint["message_hub"]["runtime_info"]
+    if "max_epochs" in stored_config(checkpoint)["train_cfg"] and "max_iters" in info:
+        steps = info["max_iters"] // info["max_epochs"]
+        if steps != len(loader):
+            yield f"An epoch of the training data had {steps} steps and now has {len(loader)}."

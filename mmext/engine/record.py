@@ -1,0 +1,131 @@
+"""What a checkpoint records of its run beside the config: the data, the batch and the teachers."""
+
+import json
+import os
+import zlib
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine import Config
+from mmengine.dist import get_world_size
+from mmengine.registry import DATASETS
+from torch.utils.data import DataLoader
+
+from mmext.data.digests import file_digests
+from mmext.engine.sections import joined, registered, scoped_sections, sections
+from mmext.io.checkpoints import meta_of
+
+KEY = "mmext"
+"""The record's entry in a checkpoint's ``meta``."""
+FORMAT_VERSION = 1
+_MOST_READ = 50_000  # samples whose files are read whole; of the others only the size counts
+_FILES = ("img_path", "seg_map_path")
+_LABELS = ("camera", "gt_label")
+_OBJECT_LABELS = ("bbox", "bbox_label", "ignore_flag", "mask")
+
+
+@dataclass(frozen=True)
+class Samples:
+    """The training samples in their order.
+
+    Attributes:
+        sums: A checksum of each one's files and labels, wherever those are and however named.
+    """
+
+    names: list[str]
+    sums: torch.Tensor
+
+
+def training_samples(dataset: Any) -> Samples:
+    rows = list(_rows(dataset))
+    read = [path for paths, _ in rows[:: len(rows) // _MOST_READ + 1] for path in paths]
+    read = [path for path in dict.fromkeys(read) if os.path.isfile(path)]
+    digests = dict(zip(read, file_digests(read), strict=True))
+    sums = [
+        zlib.crc32(str([digests.get(path) or _size(path) for path in paths]).encode(), labels)
+        for paths, labels in rows
+    ]
+    return Samples([next(iter(paths), "") for paths, _ in rows], torch.tensor(sums))
+
+
+def _rows(dataset: Any) -> Iterator[tuple[list[str], int]]:
+    """Yield each sample's files, and a checksum of its labels.
+
+    A data set that is not mmengine's may have ``data_infos()``, which yields the same dicts.
+    """
+    if hasattr(dataset, "data_infos"):
+        infos = dataset.data_infos()
+    else:
+        infos = (
+            map(dataset.get_data_info, range(len(dataset)))
+            if hasattr(dataset, "get_data_info")
+            else ()
+        )
+    for info in infos:
+        objects = [[*map(one.get, _OBJECT_LABELS)] for one in info.get("instances", ())]
+        labels = json.dumps([*map(info.get, _LABELS), objects], default=_as_list, sort_keys=True)
+        yield [str(info[key]) for key in _FILES if info.get(key)], zlib.crc32(labels.encode())
+
+
+def _as_list(value: Any) -> Any:
+    return value.decode() if isinstance(value, bytes) else np.asarray(value).tolist()
+
+
+def _size(path: str) -> int | None:
+    return os.path.getsize(path) if os.path.isfile(path) else None  # a remote one has none
+
+
+def make_record(cfg: Config, loader: DataLoader, samples: Samples) -> dict[str, Any]:
+    teachers = {
+        joined(path, "checkpoint"): section["checkpoint"]
+        for path, section, _ in scoped_sections(cfg.get("model"), "model")
+        if not path.endswith("init_cfg") and os.path.isfile(section.get("checkpoint") or "")
+    }
+    return dict(
+        version=FORMAT_VERSION,
+        samples=samples.sums,
+        batch=total_batch(cfg, loader, get_world_size()),
+        files=dict(zip(teachers, file_digests([*teachers.values()]), strict=True)),
+        dataset_options={
+            section["type"]: {key: section[key] for key in options if key in section}
+            for section, options in _versioned_datasets(cfg)
+        },
+    )
+
+
+def total_batch(cfg: Any, loader: DataLoader, processes: int) -> int:
+    """A batch sampler that has a ``total`` takes ``batch_size`` for all processes together."""
+    size = cfg["train_dataloader"].get("batch_size", 1)
+    return size if hasattr(loader.batch_sampler, "total") else size * processes
+
+
+def record_of(checkpoint: Any) -> Mapping[str, Any]:
+    """Return nothing for a checkpoint from before there were records."""
+    record = meta_of(checkpoint).get(KEY, {})
+    if record.get("version", FORMAT_VERSION) > FORMAT_VERSION:
+        raise ValueError(f"The checkpoint has format version {record['version']}. Upgrade mmext.")
+    return record
+
+
+def read_data_as_before(cfg: Any, checkpoint: Any) -> None:
+    """Have ``cfg`` read its data as the run of ``checkpoint`` did, unless it says otherwise.
+
+    A data set whose defaults have changed, such as which images it holds out, lists the former
+    ones in ``released_options``. They are those of every checkpoint without a record.
+    """
+    if not {"cfg", "inference"} & meta_of(checkpoint).keys():
+        return
+    recorded = record_of(checkpoint).get("dataset_options")
+    for section, former in _versioned_datasets(cfg):
+        options = former if recorded is None else recorded.get(section["type"], {})
+        section.update({k: options[k] for k in former if k in options and k not in section})
+
+
+def _versioned_datasets(cfg: Any) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    for section in sections([cfg.get(f"{s}_dataloader") for s in ("test", "val", "train")]):
+        kind = registered(DATASETS, section.get("type"), cfg.get("default_scope") or "")
+        if options := getattr(kind, "released_options", None):
+            yield section, options

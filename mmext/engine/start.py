@@ -1,0 +1,107 @@
+"""Where a run starts from, worked out and checked before anything is written."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mmengine import Config
+from mmengine.logging import HistoryBuffer
+from torch.utils.data import DataLoader
+
+from mmext.engine.comparison import differences
+from mmext.engine.loading import read_for_all_ranks
+from mmext.engine.ranks import from_first_rank
+from mmext.engine.record import Samples, record_of
+from mmext.io.checkpoints import latest_checkpoint, stored_config
+from mmext.io.unpickling import History
+
+
+@dataclass
+class Start:
+    """
+    Attributes:
+        source: The file to resume, or else ``load_from``.
+        checkpoint: What that holds.
+        follows_folder: Whether the folder's latest checkpoint was asked for, found or not.
+    """
+
+    source: str | None = None
+    checkpoint: Any = None
+    resumes: bool = False
+    follows_folder: bool = False
+
+
+def find_start(cfg: Config, trains: bool = True) -> Start:
+    """Take ``resume`` and ``resume_from`` out of ``cfg``, and read the checkpoint to start from.
+
+    Without one to resume, ``load_from`` still starts the run.
+    """
+    wanted = _take_resume_option(cfg)
+    found = wanted
+    if wanted == "auto":
+        found = from_first_rank(lambda: latest_checkpoint(checkpoint_folder(cfg)))
+    source = (found or cfg.get("load_from")) if trains else (cfg.get("load_from") or found)
+    if not source:
+        return Start(follows_folder=wanted == "auto")
+    checkpoint = read_for_all_ranks(str(source), cfg)
+    return Start(str(source), checkpoint, trains and bool(found), wanted == "auto")
+
+
+def checkpoint_folder(cfg: Config) -> Path:
+    out_dir = (cfg.get("default_hooks", {}).get("checkpoint") or {}).get("out_dir")
+    return Path(out_dir, Path(cfg.work_dir).absolute().name) if out_dir else Path(cfg.work_dir)
+
+
+def _take_resume_option(cfg: Config) -> str | None:
+    """``resume_from`` is how our scripts pass ``--resume``.
+
+    The toolboxes' own set ``resume``, and then ``load_from`` is either the file to resume, or
+    cleared, or left as the config file has it.
+    """
+    wanted = cfg.pop("resume_from", None)
+    if wanted is None and cfg.get("resume"):
+        file = Config.fromfile(cfg.filename, import_custom_modules=False) if cfg.filename else {}
+        start = None if file.get("resume") else file.get("load_from")
+        wanted = cfg.get("load_from") if cfg.get("load_from") not in (None, start) else "auto"
+        cfg.load_from = start
+    cfg.resume = False
+    return wanted
+
+
+def prepare_to_resume(cfg: Config, start: Start) -> None:
+    """Refuse a checkpoint that lacks what training needs, and give ``cfg`` its run's seed."""
+    checkpoint = start.checkpoint
+    needed = {"optimizer", "message_hub", *["param_schedulers"] * bool(cfg.get("param_scheduler"))}
+    if not (stored_config(checkpoint) and needed - {"param_schedulers"} <= checkpoint.keys()):
+        _refuse(start, "the checkpoint holds no training state.")
+    if stored_config(checkpoint).get("param_scheduler") and not needed <= checkpoint.keys():
+        _refuse(start, "the checkpoint holds no training state of the learning-rate schedule.")
+    meta, hub = checkpoint["meta"], checkpoint["message_hub"]
+    # At the end of an epoch the checkpoint counts it as done, while the log is still in it.
+    in_epochs = "max_epochs" in stored_config(checkpoint)["train_cfg"]
+    if in_epochs and not record_of(checkpoint) and hub["runtime_info"]["epoch"] == meta["epoch"]:
+        _refuse(start, "the checkpoint is from within an epoch, and too old to hold all state.")
+    meta.pop("config", None)  # mmengine would execute it
+    hub["runtime_info"].pop("cfg", None)  # it would replace this run's
+    for name, history in hub["log_scalars"].items():
+        if isinstance(history, History):
+            hub["log_scalars"][name] = HistoryBuffer(*history.arguments)
+    if cfg.get("randomness", {}).get("seed") is None:
+        cfg.randomness = {**cfg.get("randomness", {}), "seed": meta["seed"]}
+
+
+def check_same_run(cfg: Config, start: Start, loader: DataLoader, samples: Samples) -> None:
+    if found := differences(cfg, loader, samples, start.checkpoint):
+        more = [f"{len(found) - 6} more settings differ."] * (len(found) > 6)
+        _refuse(
+            start,
+            " ".join(found[:6] + more)
+            + " Restore that, or resume with the config that the run saved.",
+        )
+
+
+def _refuse(start: Start, cause: str) -> None:
+    raise ValueError(
+        f"Cannot resume: {cause} To start a new run from its weights, set "
+        f"load_from={start.source} and choose another --work-dir."
+    )

@@ -1,0 +1,83 @@
+"""Saving on SIGTERM, which schedulers send ahead of a kill, and going on from within the epoch."""
+
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from itertools import islice
+from typing import Any
+
+import torch
+from mmengine.dist import all_reduce
+from torch.utils.data import DataLoader
+
+
+class Termination:
+    """Turns SIGTERM into a request that training honours after its current step."""
+
+    def __init__(self) -> None:
+        self._requested = False
+        self._deferring = multiprocessing.RawValue("b", False)
+        self._usual: Any = None
+
+    def defer(self) -> None:
+        # Only the main thread may handle signals.
+        if not self._deferring.value and threading.current_thread() is threading.main_thread():
+            self._usual = signal.signal(signal.SIGTERM, self._on_signal)
+            self._deferring.value = True
+
+    def end(self) -> None:
+        if self._deferring.value:
+            signal.signal(signal.SIGTERM, self._usual or signal.SIG_DFL)
+        self._deferring.value = self._requested = False
+
+    def _on_signal(self, *_: object) -> None:
+        self._requested = True
+
+    def is_requested(self) -> bool:
+        """Whether any process has had the signal. All must ask at the same step."""
+        requested = torch.tensor(int(self._requested))
+        all_reduce(requested, "max")
+        return bool(requested)
+
+    def spare_workers(self, loader: DataLoader) -> None:
+        """Slurm and torchrun signal the loader's workers too, whose death would end the run."""
+        loader.worker_init_fn = _SparedWorker(self._deferring, loader.worker_init_fn)
+
+
+class _SparedWorker:
+    def __init__(self, deferring: Any, initialise: Callable[[int], None] | None) -> None:
+        self.deferring = deferring
+        self.initialise = initialise
+
+    def __call__(self, worker: int) -> None:
+        signal.signal(signal.SIGTERM, self._on_signal)
+        if self.initialise is not None:
+            self.initialise(worker)
+
+    def _on_signal(self, *_: object) -> None:
+        if not self.deferring.value:  # at exit, this is how the main process ends its workers
+            os._exit(0)
+
+
+def skip_batches(loader: DataLoader, count: int) -> None:
+    """Have the next pass leave out its first batches, without loading them."""
+    # DataLoader refuses this assignment, and a new loader would leave its holders with the old.
+    vars(loader)["batch_sampler"] = _LateStart(loader.batch_sampler, count)
+
+
+class _LateStart:
+    def __init__(self, batches: Any, skipped: int) -> None:
+        self._batches = batches
+        self._skipped = skipped
+
+    def __iter__(self) -> Iterator[Any]:
+        skipped, self._skipped = self._skipped, 0
+        yield from islice(self._batches, skipped, None)
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._batches, name)
