@@ -51,8 +51,9 @@ class Factored(Variant):
     """
 
     def __getattr__(self, name: str) -> Any:
-        factors = self.__dict__.get("_modules", {}).get(name + SUFFIX)
-        return super().__getattr__(name) if factors is None else factors.rebuild()
+        if name != "_modules" and name + SUFFIX in self._modules:  # unpickling starts with none
+            return getattr(self, name + SUFFIX).rebuild()
+        return super().__getattr__(name)
 
     def factored(self) -> dict[str, Factors]:
         children = self._modules.items()
