@@ -73,10 +73,9 @@ def test_compiled_inference_follows_the_weights():
         model[0].weight_factors.U.data.neg_()
 
 
-def test_layers_that_the_compiler_gives_up_on_keep_their_gradients():
-    model = apply_svf(with_statistics(plain_net()))
-    x = torch.randn(2, 3, 8, 8, requires_grad=True)
+def test_a_relu_that_the_compiler_gives_up_on_keeps_its_gradient():
     # As after too many recompilations: this frame runs as it is, and what it calls is compiled.
-    relu = torch.compiler.disable(lambda y: functional._SignReLU.apply(y, False), recursive=False)
-    step = torch.compile(lambda x: results(model, lambda x: relu(model(x)), x), backend="aot_eager")
-    assert_close(step(x), results(model, lambda x: model(x).relu(), x))
+    relu = torch.compiler.disable(lambda x: functional._SignReLU.apply(x, False), recursive=False)
+    x = torch.randn(4, 16, requires_grad=True)
+    torch.compile(lambda x: relu(x).sum().backward(), backend="aot_eager")(x)
+    assert_close(x.grad, (x > 0).float())

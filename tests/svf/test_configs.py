@@ -9,8 +9,12 @@ from mmseg.registry import MODELS
 from mmext.engine import MMExtRunner
 from mmext.engine.settings import resolve
 from mmext.io.weights import read_weights
+from mmext_svf import apply_svf
+from mmext_svf.core.backbones import StagedVGG
 from tests.helpers import REPO, assert_all_get_gradients, load_config, make_runner
 from tests.svf.layouts import write_coco, write_fss, write_pascal
+from tests.svf.oracles import assert_moved_by_gradients
+from tests.svf.seeded import seeded_weights
 from tests.svf.small import quick
 
 ALL = sorted(str(p.relative_to(REPO / "configs")) for p in (REPO / "configs/svf").rglob("*.py"))
@@ -25,14 +29,25 @@ def roots(tmp_path_factory, scenes):
     return dict(own=scenes) | {k: write(tmp_path_factory.mktemp(k)) for k, write in writers.items()}
 
 
+@pytest.fixture(scope="module")
+def vgg_weights():
+    """A whole VGG-16's weights, plain and factored: factoring takes seconds, so it is done once."""
+    vgg = StagedVGG()
+    plain = seeded_weights({key: value.shape for key, value in vgg.state_dict().items()})
+    vgg.load_state_dict(plain)
+    return plain, apply_svf(vgg, stages=(2, 3, 4)).state_dict()
+
+
 @pytest.mark.parametrize("config", CONFIGS)
-def test_it_is_what_its_name_says_and_takes_a_step(config, roots, resnet_file):
+def test_it_is_what_its_name_says_and_takes_a_step(config, roots, resnet_file, vgg_weights):
     shipped = load_config(config)
     check_name(config, shipped)
     root = next(root for name, root in roots.items() if name in config)
-    cfg = load_config(
-        config, quick(config, root, resnet_file, **{"train_dataloader.batch_size": 2})
-    )
+    options = quick(config, root, resnet_file, **{"train_dataloader.batch_size": 2})
+    if "vgg16" in config:  # the backbone, and what the heads expect of it, stay as shipped
+        heads = shipped.model.keys() & {"decode_head", "base_learner"}
+        options["model"] = {head: dict(channels=8) for head in heads}
+    cfg = load_config(config, options)
     resolve(cfg)
     if "pfenet" in config:
         cfg.model.decode_head.bins = (4, 2)
@@ -45,7 +60,11 @@ def test_it_is_what_its_name_says_and_takes_a_step(config, roots, resnet_file):
             {**cfg.test_dataloader, "num_workers": 0}
         )
     for backbone in filter(None, (model.backbone, getattr(model, "base_backbone", None))):
-        backbone.load_state_dict(read_weights(resnet_file))
+        if "vgg16" in config:
+            factored = any("_factors" in key for key in backbone.state_dict())
+            backbone.load_state_dict(vgg_weights[factored])
+        else:
+            backbone.load_state_dict(read_weights(resnet_file))
     batch = model.train().data_preprocessor(next(iter(loader)), True)
     if "shot" in config:
         assert f"-{batch['inputs']['supports'].shape[1]}shot" in config
@@ -69,7 +88,7 @@ def test_on_dinov2_only_singular_values_train(config, tmp_path, scenes):
     assert len(tuned) == 4 * 4
     assert all(name.endswith("_factors.S") for name in tuned)
     factors = trained.backbone.blocks[8].attn.qkv.weight_factors
-    assert not torch.equal(factors.S, factors.initial)
+    assert_moved_by_gradients(factors.S, factors.initial)
 
 
 def check_name(config, cfg):

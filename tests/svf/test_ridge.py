@@ -88,7 +88,9 @@ def test_a_pixel_goes_to_the_class_that_scores_highest(tmp_path, config):
     Image.new("1", (40, 40), 1).save(mask := tmp_path / "mask.png")
     cuts_and_scores = iter(torch.tensor([[0.7, 0.8], [0.25, 0.45]]).view(2, 1, 2, 1, 1))
     segmentor.model.decode_head.register_forward_hook(
-        lambda *args: replace(args[2], logits=next(cuts_and_scores).expand_as(args[2].logits))
+        lambda _, args, out: replace(
+            out, logits=next(cuts_and_scores).to(out.logits).expand_as(out.logits)
+        )
     )
     (labels,) = segmentor(picture, dict.fromkeys(("strong", "weak"), ((picture, mask),)))
     assert (labels == 1).all()

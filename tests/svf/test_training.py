@@ -14,12 +14,14 @@ from typer.testing import CliRunner
 
 from mmext.cli import app
 from mmext.demo import svf
-from mmext.demo.scenes import CLASSES
+from mmext.demo.scenes import CLASSES, write_masks
 from mmext.io.weights import read_weights, under_prefix
+from mmext_svf.core.backbones import DilatedResNet
 from mmext_svf.core.heads import Prediction
 from mmext_svf.core.scores import iou, overlap
 from mmext_svf.datasets.transforms import FitToCanvas, as_sample
 from tests.helpers import assert_same_tensors, load_config, make_runner, run_script
+from tests.svf.oracles import assert_moved_by_gradients, counted_scores
 from tests.svf.small import BAM, OWN, PSPNET, quick
 
 TOOLS = Path(mmseg.__file__).parent / ".mim/tools"
@@ -27,8 +29,8 @@ TOOLS = Path(mmseg.__file__).parent / ".mim/tools"
 
 @pytest.fixture
 def runner(tmp_path, scenes, resnet_file):
-    def make(config=OWN, folder="run", **more):
-        return make_runner(config, tmp_path / folder, quick(config, scenes, resnet_file, **more))
+    def make(config=OWN, folder="run", data_root=scenes, **more):
+        return make_runner(config, tmp_path / folder, quick(config, data_root, resnet_file, **more))
 
     return make
 
@@ -65,20 +67,32 @@ def test_scores_equal_a_plain_count_for_any_batch_and_workers(runner, tmp_path):
     trained.save_checkpoint(str(tmp_path), "even.pth")
     scores = trained.test()
 
-    counts = {name: np.zeros(2) for name in CLASSES[:3]}
-    for row in json.loads((tmp_path / "out/episodes.json").read_text())["episodes"]:
-        predicted = np.asarray(Image.open(tmp_path / "out" / row["mask"])) > 0
-        labels = Image.open(row["query"].replace("images", "masks").replace(".jpg", ".png"))
-        truth = np.asarray(labels) == CLASSES.index(row["class"]) + 1
-        counts[row["class"]] += (predicted & truth).sum(), (predicted | truth).sum()
-    assert (
-        0
-        < scores["fewshot/mIoU"]
-        == pytest.approx(np.mean([100 * i / u for i, u in counts.values()]))
-    )
+    assert scores["fewshot/mIoU"] > 0
+    assert scores == pytest.approx(counted_scores(tmp_path / "out"))
     loader = dict(test_dataloader=dict(batch_size=5, num_workers=2))
     again = runner(load_from=str(tmp_path / "even.pth"), **loader).test()
     assert again["fewshot/mIoU"] == pytest.approx(scores["fewshot/mIoU"], abs=0.1)
+
+
+def test_training_learns_to_segment_what_the_support_shows(runner, tmp_path):
+    write_masks(tmp_path / "data", train=48, val=24, height=24)
+    resnet = dict(name="resnet18", layers=(1, 1, 1, 1), channels=(64, 16, 16, 16))
+    torch.save(DilatedResNet(**resnet).state_dict(), tmp_path / "resnet.pth")
+    backbone = dict(backbone=dict(resnet, pretrained=str(tmp_path / "resnet.pth")))
+    options = {
+        "data_root": str(tmp_path / "data"),
+        "size": (33, 65),
+        "model": dict(backbone=backbone, decode_head=dict(in_channels=(16, 16, 16), channels=24)),
+        "optim_wrapper.optimizer.lr": 3e-3,
+        "train_cfg.max_epochs": 16,
+        "default_hooks.checkpoint.interval": 16,
+    }
+    trained = runner(**options)
+    trained.train()
+    # Marking both shapes, whatever the support shows, would score about 50.
+    assert trained.test()["fewshot/mIoU"] > 60
+    control = {"load_from": trained.work_dir, "test_dataloader.dataset.wrong_supports": True}
+    assert runner(**options, **control).test()["fewshot/mIoU"] < 20
 
 
 def test_ignored_pixels_count_nowhere():
@@ -101,12 +115,13 @@ def test_a_perfect_prediction_lands_on_the_original_mask(runner, authors_protoco
 
 def test_bam_tunes_singular_values_and_leaves_the_base_learner_alone(runner, base):
     bam = runner(BAM, **{"model.base_checkpoint": str(base / "fold{fold}")})
-    state, pspnet = bam.train().state_dict(), read_weights(base / "fold0")
+    state = {key: value.cpu() for key, value in bam.train().state_dict().items()}
+    pspnet = read_weights(base / "fold0")
     assert_same_tensors(under_prefix(state, "base_backbone."), under_prefix(pspnet, "backbone."))
     assert_same_tensors(under_prefix(state, "base_learner."), under_prefix(pspnet, "decode_head."))
     for key, value in under_prefix(state, "backbone.").items():
         if key.endswith(".S"):
-            assert not torch.equal(value, state[f"backbone.{key[:-1]}initial"])
+            assert_moved_by_gradients(value, state[f"backbone.{key[:-1]}initial"])
         elif "_factors" not in key:
             assert torch.equal(value, pspnet[f"backbone.{key}"])
     tested = runner(BAM, load_from=bam.work_dir).test()  # its base_checkpoint does not exist
@@ -185,7 +200,14 @@ def test_a_support_smaller_than_the_stride_still_counts(runner):
     assert supports.deep.any()
 
 
-def test_the_demo_runs(tmp_path):
+def test_the_demo_reports_its_scores(tmp_path, monkeypatch):
+    # Three steps learn nothing, so the head starts out marking everything, whose score is known.
+    marking = load_config(svf.CONFIG, {"model.decode_head.foreground_share": 1 - 1e-9})
+    marking.dump(tmp_path / "marking.py")
+    monkeypatch.setattr(svf, "CONFIG", tmp_path / "marking.py")
     results = svf.run(tmp_path, pictures=12, epochs=1)
-    assert all(0 <= row.after <= 100 for row in results)
+    masks = np.stack([Image.open(path) for path in (tmp_path / "data/masks/val").iterdir()])
+    shares = [(masks == label).mean((1, 2)) for label in (1, 2, 3)]
+    expected = pytest.approx(100 * np.mean([share[share > 0].mean() for share in shares]))
+    assert [(row.before, row.after) for row in results] == [(expected, expected)] * 2
     assert Image.open(tmp_path / "episodes.png").height > 4 * 192

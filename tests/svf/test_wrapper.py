@@ -16,6 +16,7 @@ import mmext_svf.plugin  # noqa: F401
 from mmext.io.weights import WeightMismatchError, read_weights, under_prefix
 from mmext_svf import merge_svf
 from tests.helpers import assert_all_get_gradients, assert_same_tensors
+from tests.svf.oracles import assert_moved_by_gradients
 
 RESNET = dict(
     type="ResNetV1c",
@@ -27,6 +28,7 @@ RESNET = dict(
 )
 BACKBONES = [
     RESNET,
+    dict(RESNET, depth=50, with_cp=True),
     dict(type="mmpretrain.MobileNetV2", widen_factor=0.25),
     dict(type="mmpretrain.ConvNeXt", arch=dict(depths=[1] * 4, channels=[8] * 4)),
     dict(type="VisionTransformer", img_size=32, embed_dims=8, num_layers=1, num_heads=2),
@@ -186,8 +188,8 @@ def test_pspnet_under_mmengines_own_runner(tmp_path, scenes):
     factors = under_prefix(saved, "backbone.layer3.0.conv1.weight_factors.")
     start = (factors["U"] * factors["initial"]) @ factors["V"].flatten(2)
     assert_close(start[0], plain["backbone.layer3.0.conv1.weight"].flatten(1))
-    assert not torch.equal(factors["S"], factors["initial"])
+    assert_moved_by_gradients(factors["S"], factors["initial"])
     assert all(torch.equal(saved[k], plain[k]) for k in plain.keys() & saved if "backbone" in k)
 
-    assert_same_tensors(run(resume=True).train().state_dict(), saved)
+    assert_same_tensors(run(resume=True).train().cpu().state_dict(), saved)
     assert run(load_from=str(tmp_path / "epoch_1.pth")).test()["aAcc"] == trained.test()["aAcc"]
