@@ -47,7 +47,8 @@ def test_teachers_survive_init_steps_and_resume_and_stay_out_of_checkpoints(
         def after_train_iter(self, runner, **_):
             self.calls += 1
             for teacher, fresh in zip(runner.model.task.teachers, (clip, dino), strict=True):
-                assert_same_tensors(teacher.state_dict(), fresh.state_dict())
+                state = {key: value.cpu() for key, value in teacher.state_dict().items()}
+                assert_same_tensors(state, fresh.state_dict())
                 assert not any(module.training for module in teacher.modules())
 
     both = {**quick, "model.teachers.dino": dict(type="TimmTeacher", **dino_args)}

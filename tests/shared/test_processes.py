@@ -13,6 +13,13 @@ from tests.helpers import REPO, make_runner, run_script
 from tests.shared.ranks import train_and_test
 
 
+@pytest.fixture(autouse=True)
+def _on_the_cpu(monkeypatch):
+    """A GPU's convs round to TF32, which in four steps moves SpCL's memory by 0.01 or more."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    monkeypatch.setattr("mmengine.device.utils.DEVICE", "cpu")  # chosen on import
+
+
 def free_port():
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
@@ -53,7 +60,6 @@ def test_the_shell_scripts_with_an_uneven_split(tmp_path, methods, monkeypatch):
         subprocess.run([*command, *options], check=True)
 
     monkeypatch.setenv("PYTHON", sys.executable)
-    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     script("train", "2", "--resume")
     script("test", tmp_path, "2", "--out", tmp_path / "two")
     options = {
