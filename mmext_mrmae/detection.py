@@ -6,4 +6,5 @@ from mmext.stack import register
 
 register("MR-MAE detection", "mmext_mrmae")
 import_module("mmext_mrmae.datasets.coco")
+import_module("mmext_mrmae.evaluation.coco")
 import_module("mmext_mrmae.models.detection")

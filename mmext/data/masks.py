@@ -1,67 +1,115 @@
 """Reading masks as people save them."""
 
+import os
+import re
 import warnings
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageColor, ImageOps
 
 from mmext.data.images import open_image
+from mmext.data.legends import Colour, Legend, find_legend
+from mmext.data.paint import flat_colours, has_colour, nearer_to, without_alpha
+from mmext.messages import name_some
 
 IGNORE = 255
 """The label of pixels that are neither trained on nor scored."""
 
+WHITE = "#ffffff"
 
-def read_label_map(path: str, picture: str, classes: int) -> np.ndarray:
+Source = Any
+"""A path, an array, a tensor or a PIL image."""
+
+_VOC_VOID = (224, 224, 192)
+_SURROUNDS = 0.75  # of the border: the colour that has more may well be the background
+_HOW_TO_PICK = "as the --name of segment, or as the data sets' foreground"
+
+
+class AmbiguousMask(ValueError):
+    """A mask does not say which of its parts is the class."""
+
+
+def read_label_map(mask: Source, picture: Source, classes: int | Legend) -> np.ndarray:
     """Return a mask of class numbers from 1, with 0 for background and ``IGNORE``.
+
+    Args:
+        classes: How many there are, or what the mask's values or colours stand for.
 
     Raises:
         ValueError: Naming the file, if it does not fit its picture or holds another value.
     """
-    values = _read_values(path, picture, colours=False)
-    values = np.where(values == 2**16 - 1, IGNORE, values)
-    unknown = values[(values < 0) | ((values > classes) & (values != IGNORE))]
-    if len(unknown):
-        raise ValueError(
-            f"{path} holds the value {unknown[0]}, but there are {classes} classes. Masks hold 0 "
-            f"for background, 1 to {classes} for the classes and {IGNORE} for ignored pixels."
-        )
-    return values.astype(np.uint8)
+    legend = Legend.of(range(1, classes + 1)) if isinstance(classes, int) else classes
+    return _labels(_open(mask, picture), legend, _describe(mask, "mask"))
 
 
-def read_binary_mask(path: str, picture: str) -> np.ndarray:
+def read_binary_mask(
+    mask: Source,
+    picture: Source,
+    name: str | None = None,
+    *,
+    legend: Legend | None = None,
+    foreground: int | str | None = None,
+) -> np.ndarray:
     """Return the mask of one class as 0, 1 and ``IGNORE``.
 
-    White is foreground, and so is grey from 128. Where a single darker value marks the class, as
-    1 does in a label map, a smaller area of white marks ignored pixels.
+    The class is the brighter of two colours, or paint on white or on a clear layer. Where a low
+    value marks it, as 1 does in a label map, a smaller area of 255 marks ignored pixels.
+
+    Args:
+        name: The class. It picks from a label map if the legend has it, or if it is a value, or a
+            colour such as ``#ff0000``.
+        legend: Default: the one in the mask's folder or in the two above.
+        foreground: The value or colour of the class. ``WHITE`` only settles what is in doubt, so
+            that it also suits masks of 0 and 1.
 
     Raises:
-        ValueError: Naming the file, if it does not fit its picture or marks several classes.
+        ValueError: Naming the file, if it does not fit its picture or leaves the class open.
     """
-    values = _read_values(path, picture, colours=True)
-    if values.max() > 255:
-        values = np.where(values < 128, values, values * 255 // values.max())
-    counts = np.bincount(values.ravel(), minlength=256)
-    between = np.flatnonzero(counts[1:255]) + 1
-    if len(between) == 1 and not counts[255] and counts[0]:
-        return (values > 0).astype(np.uint8)
-    if not len(between) or between[-1] >= 127:
-        return (values >= 128).astype(np.uint8)
-    if len(between) > 1 or counts[255] > counts[between[0]]:
-        found = np.flatnonzero(counts).tolist()
-        raise ValueError(f"{path} should mark one class, but holds the values {found}.")
-    return np.where(values == 255, IGNORE, values > 0).astype(np.uint8)
+    image, source = _open(mask, picture), _describe(mask, "mask")
+    if foreground is None and name and re.fullmatch("#[0-9a-fA-F]{6}", name):
+        foreground = name
+    if foreground not in (None, WHITE):
+        return _pick(image, foreground, source)
+    folders = Path(mask).absolute().parents if _is_path(mask) else ()
+    legend = legend or (find_legend(*folders[:3]) if name else None)
+    labelled = _by_legend(image, legend, name) if legend and name in legend.names else None
+    # A mask that holds another class alone is no mask of this one, unless it is filed under it.
+    if labelled is not None and not any(folder.name == name for folder in folders):
+        return labelled
+    try:
+        return _binary(image, source)
+    except AmbiguousMask:
+        if labelled is not None:
+            return labelled
+        if foreground is not None:
+            return _pick(image, foreground, source)
+        if name and name.isdecimal() and ((picked := _pick(image, name, source)) == 1).any():
+            return picked
+        raise
 
 
-def align(mask: Image.Image, picture: str, source: str) -> Image.Image:
+def upright_size(picture: Source) -> tuple[tuple[int, int], int]:
+    """Return the width and height that viewers show, and the EXIF orientation."""
+    if _is_path(picture):
+        with open_image(picture) as image:
+            return upright_size(image)
+    if isinstance(picture, Image.Image):
+        turn = picture.getexif().get(ExifTags.Base.Orientation, 1)
+        turn = turn if turn in range(1, 9) else 1
+        swaps = turn > 4 and picture.format != "TIFF"  # which Pillow itself turns
+        return (picture.size[::-1] if swaps else picture.size), turn
+    height, width = picture.shape[:2] if isinstance(picture, np.ndarray) else picture.shape[-2:]
+    return (width, height), 1
+
+
+def align(mask: Image.Image, picture: Source, source: str) -> Image.Image:
     """Return ``mask`` upright, like its picture, which a camera may have stored on its side."""
-    with open_image(picture) as image:
-        stored, turn = image.size, image.getexif().get(ExifTags.Base.Orientation, 1)
-    upright = stored[::-1] if turn in (5, 6, 7, 8) else stored
-    if (
-        turn in range(2, 9)
-        and stored == upright
-        and ExifTags.Base.Orientation not in mask.getexif()
-    ):
+    upright, turn = upright_size(picture)
+    stored = upright[::-1] if turn > 4 else upright
+    picture = _describe(picture, "image")
+    if turn > 1 and stored == upright and ExifTags.Base.Orientation not in mask.getexif():
         warnings.warn(
             f"{picture} is stored turned, and its size does not tell whether {source} is too. "
             "The mask is taken to fit the picture as viewers show it.",
@@ -78,31 +126,194 @@ def align(mask: Image.Image, picture: str, source: str) -> Image.Image:
     return mask
 
 
-def _read_values(path: str, picture: str, colours: bool) -> np.ndarray:
-    with open_image(path) as file:
-        file.load()
-    mask = align(file, picture, path)
-    values = np.asarray(mask).astype(np.int32)
-    if mask.mode == "P":
+def _is_path(source: Source) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+def _describe(source: Source, what: str) -> str:
+    return str(source) if _is_path(source) else f"the given {what}"
+
+
+def _open(mask: Source, picture: Source) -> Image.Image:
+    if _is_path(mask):
+        with open_image(mask) as image:
+            image.load()
+    else:
+        image = mask if isinstance(mask, Image.Image) else _from_array(mask)
+    return align(image, picture, _describe(mask, "mask"))
+
+
+def _from_array(mask: Source) -> Image.Image:
+    if not isinstance(mask, np.ndarray):  # a tensor has its channels first
+        mask = mask.detach().cpu().numpy()
+        mask = np.moveaxis(mask, 0, -1) if mask.ndim == 3 else mask
+    if mask.ndim == 3 and mask.shape[2] == 1:
+        mask = mask[..., 0]
+    if mask.ndim == 2:
+        kind = (
+            np.float32 if mask.dtype.kind == "f" else np.uint8 if mask.itemsize == 1 else np.int32
+        )
+        return Image.fromarray(mask.astype(kind))
+    if mask.ndim != 3 or mask.shape[2] > 4 or mask.dtype != np.uint8:
+        raise ValueError(f"A mask is (height, width) or 8-bit RGB; got {mask.dtype} {mask.shape}.")
+    return Image.fromarray(mask)
+
+
+def _pixels(image: Image.Image, source: str, indices: bool) -> np.ndarray:
+    """Return (height, width) whole numbers, or RGB if the mask is in colour.
+
+    Args:
+        indices: Whether a colour palette's indices are the values even if entry 0 is a colour.
+    """
+    if image.mode == "P":
         # A palette that shows labels is in colour. One of greys is a grey file made smaller.
-        palette = np.zeros((256, 3), np.int32)
-        entries = np.reshape(mask.getpalette() or [], (-1, 3))
+        palette = np.zeros((256, 3), np.uint8)
+        entries = np.reshape(image.getpalette() or [], (-1, 3))
         palette[: len(entries)] = entries
-        used = palette[np.bincount(values.ravel(), minlength=256) > 0]
-        if (palette == palette[:, :1]).all() and len(np.unique(used)) == len(used) and used.any():
-            return palette[values, 0]
-        if not colours or len(set(palette[0])) == 1:
-            return values
-        values = palette[values]  # entry 0 is a colour, so it need not be the background
-    if values.ndim == 2:
-        return values
-    if mask.mode.endswith("A"):
-        values, alpha = values[..., :-1], values[..., -1]
-        if colours and alpha.min() != alpha.max():  # a cut-out, or paint on a clear layer
-            return alpha
-    if not colours and (values != values[..., :1]).any():
-        raise ValueError(f"{path} is in colour. Save the class numbers, as a grey or palette PNG.")
-    brightest = values.max(-1)
-    if colours and brightest.min() >= 128 and (values != values[0, 0]).any():
-        raise ValueError(f"{path} has no dark background. Save the class as white on black.")
-    return brightest
+        used = palette[np.flatnonzero(image.histogram())]
+        if not has_colour(palette) and len(np.unique(used)) == len(used) and used.any():
+            return palette[np.asarray(image), 0]
+        if indices or (not has_colour(palette[0]) and palette[0, 0] < 128):
+            return np.asarray(image)
+        image = image.convert("RGBA")
+    if image.mode == "F":
+        values = np.asarray(image)
+        if (values == values.round()).all():
+            return values.astype(np.int32)
+        if indices or not 0 <= values.min() <= values.max() <= 1:
+            raise ValueError(f"{source} holds fractions, not class numbers.")
+        return (values >= 0.5).astype(np.uint8)
+    if image.mode.startswith("I") or image.mode == "L":
+        return np.asarray(image)
+    if image.mode == "1":
+        return np.asarray(image.convert("L")) // (255 if indices else 1)
+    pixels = without_alpha(image, keep_colours=indices)
+    return pixels if pixels.ndim == 2 or has_colour(pixels) else pixels[..., 0]
+
+
+def _labels(image: Image.Image, legend: Legend, source: str) -> np.ndarray:
+    values = _pixels(image, source, indices=True)
+    if legend.colours and image.mode in ("P", "L", "RGB", "RGBA", "LA"):
+        colours = {_VOC_VOID: IGNORE, **legend.colours}
+        shown = Image.fromarray(without_alpha(image, keep_colours=True))
+        found: list[Any] = [colour for _, colour in shown.getcolors(2**24) or ()]
+        unknown = [colour for colour in found if colour not in colours]
+        if not unknown:
+            return _by_colour(np.asarray(shown), {colour: colours[colour] for colour in found})
+        if values.ndim == 3:
+            raise ValueError(f"{source} has the colour {unknown[0]}, which {legend.file} lacks.")
+    if values.ndim == 3:
+        raise ValueError(
+            f"{source} is in colour. Save the class numbers as a grey or palette PNG, or give the "
+            "colours in a labelmap.txt, in lines like 'cat:128,0,0::'."
+        )
+    known = {-1: IGNORE, IGNORE: IGNORE, 2**16 - 1: IGNORE, **legend.values}
+    present = _present(values)
+    if stray := [value for value in present if value not in known]:
+        raise ValueError(
+            f"{source} holds the value {stray[0]}, but there are {len(legend.names)} classes. "
+            f"Masks hold 0 for background, the classes from 1 and {IGNORE} for ignored pixels."
+        )
+    table = np.zeros(max(present[-1], 0) + 2, np.uint8)  # the last entry serves -1
+    table[present] = [known[value] for value in present]
+    return table[values]
+
+
+def _by_colour(pixels: np.ndarray, labels: dict[Colour, int]) -> np.ndarray:
+    found = np.zeros(pixels.shape[:2], np.uint8)
+    red, green, blue = np.moveaxis(pixels, -1, 0).copy()
+    for colour, label in labels.items():
+        if label:
+            found[(red == colour[0]) & (green == colour[1]) & (blue == colour[2])] = label
+    return found
+
+
+def _by_legend(image: Image.Image, legend: Legend, name: str) -> np.ndarray | None:
+    """Return one class of a label map, or ``None`` if the mask is no label map of this legend."""
+    try:
+        labels = _labels(image, legend, "")
+    except ValueError:
+        return None
+    if set(_present(labels)) <= {0, IGNORE}:
+        return None
+    return _only(labels, legend.names.index(name) + 1)
+
+
+def _only(values: np.ndarray, value: int) -> np.ndarray:
+    found = (values == value).astype(np.uint8)
+    if 0 < value < IGNORE:
+        found[values == IGNORE] = IGNORE
+    return found
+
+
+def _present(values: np.ndarray) -> list[int]:
+    if values.dtype == np.uint8:  # several times faster than sorting
+        return np.flatnonzero(Image.fromarray(values).histogram()).tolist()
+    return np.unique(values).tolist()
+
+
+def _pick(image: Image.Image, wanted: object, source: str) -> np.ndarray:
+    """Return the part of a mask that has a value, or is nearer to a colour than to any other."""
+    if str(wanted).isdecimal():
+        values = _pixels(image, source, indices=True)
+        if values.ndim == 3:
+            raise ValueError(
+                f"{source} is in colour: give a colour such as '#ff0000', not {wanted}."
+            )
+        return _only(values, int(wanted))
+    colour = ImageColor.getrgb(str(wanted))[:3]
+    pixels = without_alpha(image, keep_colours=True)
+    return nearer_to(pixels, colour, flat_colours(pixels))
+
+
+def _binary(image: Image.Image, source: str) -> np.ndarray:
+    pixels = _pixels(image, source, indices=False)
+    if pixels.ndim == 3:
+        return _painted(pixels, source)
+    present = _present(pixels)
+    if present[0] < 0:
+        raise ValueError(f"{source} holds the negative value {present[0]}.")
+    if (top := present[-1]) > 255:
+        pixels = np.where(pixels < 128, pixels, pixels.astype(np.int64) * 255 // top)
+    greys = pixels.astype(np.uint8, copy=False)
+    counts = Image.fromarray(greys).histogram()
+    between = [value for value in range(1, 255) if counts[value]]
+    if len(between) == 1 and not counts[255] and (counts[0] or between[0] < 127):
+        return (greys > 0).astype(np.uint8)
+    if not between or between[-1] >= 127:
+        return _painted(greys[..., None], source)
+    if len(between) > 1 or counts[255] > counts[between[0]]:
+        raise _several(source, "values", [str(value) for value in present])
+    return _only(greys, between[0])
+
+
+def _painted(pixels: np.ndarray, source: str) -> np.ndarray:
+    """Read (height, width, channels) of two colours, with whatever blends of them."""
+    colours = flat_colours(pixels)
+    if len(colours) > 2:
+        if pixels.shape[2] == 1:
+            raise _several(source, "values", [str(value) for (value,) in colours])
+        raise _several(source, "colours", [f"#{bytes(colour).hex()}" for colour in colours])
+    if len(colours) == 1:
+        return np.full(pixels.shape[:2], max(colours[0]) >= 128, np.uint8)
+    dark, bright = colours
+    found = nearer_to(pixels, bright, colours)
+    surrounds = np.concatenate([found[0], found[-1], found[:, 0], found[:, -1]]).mean() > _SURROUNDS
+    is_white = min(bright) >= 192
+    if surrounds and is_white and max(dark) - min(dark) >= 64:  # paint on white paper
+        return 1 - found
+    if (surrounds and is_white) or max(dark) >= 128:
+        first, second = (f"'#{bytes(colour * (3 // len(colour))).hex()}'" for colour in colours)
+        raise AmbiguousMask(
+            f"{source} has no dark background, so the class could be {first} or {second}. Give "
+            f"its colour, {_HOW_TO_PICK}."
+        )
+    return found
+
+
+def _several(source: str, what: str, found: list[str]) -> AmbiguousMask:
+    return AmbiguousMask(
+        f"{source} should mark one class, but holds the {what} {name_some(found)}. Give the "
+        f"class's {what[:-1]}, {_HOW_TO_PICK}. Its name serves too, if a classes.txt or "
+        "labelmap.txt lies beside the mask."
+    )

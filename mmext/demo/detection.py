@@ -10,7 +10,7 @@ from PIL import Image
 
 from mmext.demo import mrmae
 from mmext.demo.report import Result
-from mmext.demo.scenes import COLOURS, write_objects
+from mmext.demo.scenes import write_objects
 from mmext.demo.training import build_runner, train
 from mmext.io.checkpoints import find_checkpoint, latest_checkpoint
 
@@ -28,7 +28,6 @@ def run(folder: Path, pictures: int = 64, epochs: int = 8) -> list[Result]:
         {
             "checkpoint": str(pretraining / "pretrain"),
             "data_root": str(folder / "data"),
-            "classes": COLOURS,
             "scale": (160, 160),
             "model.train_cfg.rcnn.sampler.num": 32,
             "train_cfg.max_epochs": epochs,

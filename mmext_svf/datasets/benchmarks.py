@@ -1,20 +1,21 @@
 """PASCAL-5i, COCO-20i and FSS-1000, as they unpack. ``split`` is ``train``, ``val`` or ``test``."""
 
-import json
-import pickle
-from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import cv2
 import numpy as np
 from mmseg.datasets import COCOStuffDataset, PascalVOCDataset
 from mmseg.registry import DATASETS
-from PIL import Image
-from pycocotools import mask as rle
 
+from mmext.data.annotations import read_annotations
 from mmext.data.files import find_images, warn_skipped
-from mmext.data.masks import align
-from mmext_svf.datasets.collection import Collection, Item, check_fold, read_lines
+from mmext.data.images import open_image
+from mmext.data.legends import Legend
+from mmext.data.masked_images import MaskedImage, OutlinedImage
+from mmext.data.masks import upright_size
+from mmext.data.text_files import read_lines
+from mmext_svf.datasets.collection import Collection, check_fold
 
 
 @DATASETS.register_module()
@@ -26,12 +27,12 @@ class Pascal5i(Collection):
     def __init__(self, data_root: str, split: str, fold: int) -> None:
         check_fold(fold, self.folds)
         super().__init__(
-            PascalVOCDataset.METAINFO["classes"][1:], range(5 * fold + 1, 5 * fold + 6)
+            Legend.of(PascalVOCDataset.METAINFO["classes"]), range(5 * fold + 1, 5 * fold + 6)
         )
         self.root = Path(data_root).expanduser()
         self.lists = ("train", "train_noval") if split == "train" else ("val",)
 
-    def list_items(self) -> list[Item]:
+    def list_items(self) -> list[MaskedImage]:
         paths = [self.root / "ImageSets" / "Segmentation" / f"{name}.txt" for name in self.lists]
         for path in paths:
             if not path.is_file():
@@ -39,32 +40,11 @@ class Pascal5i(Collection):
                     f"No {path}. data_root is the folder VOC2012; train_noval.txt comes from SBD."
                 )
         return [
-            Item(
+            MaskedImage(
                 f"{self.root}/JPEGImages/{name}.jpg", f"{self.root}/SegmentationClassAug/{name}.png"
             )
             for name in sorted({name for path in paths for name in read_lines(path)})
         ]
-
-
-@dataclass(frozen=True)
-class _Instances(Item):
-    """A picture whose label map is painted from COCO's annotations, later ones on top."""
-
-    packed: bytes = b""  # pickled, since forked workers would copy nested lists page by page
-
-    def read(self, classes: int) -> np.ndarray:
-        height, width, instances = pickle.loads(self.packed)
-        labels = np.zeros((height, width), np.uint8)
-        for label, outline in instances:
-            if isinstance(outline, list):
-                polygons = [points for points in outline if len(points) >= 6]
-                if not polygons:
-                    continue
-                outline = rle.merge(rle.frPyObjects(polygons, height, width))
-            elif isinstance(outline["counts"], list):
-                outline = rle.frPyObjects(outline, height, width)
-            labels[rle.decode(outline) > 0] = label
-        return np.asarray(align(Image.fromarray(labels), self.picture, f"A mask in {self.mask}"))
 
 
 @DATASETS.register_module()
@@ -82,38 +62,46 @@ class Coco20i(Collection):
         check_fold(fold, self.folds)
         if masks not in (None, "png", "json"):
             raise ValueError(f"masks must be 'png' or 'json'; got '{masks}'.")
-        super().__init__(COCOStuffDataset.METAINFO["classes"][:80], range(fold + 1, 81, 4))
+        super().__init__(
+            Legend.of(COCOStuffDataset.METAINFO["classes"][:80]), range(fold + 1, 81, 4)
+        )
         self.root = Path(data_root).expanduser()
         self.part = "train2014" if split == "train" else "val2014"
         self.masks = masks
 
-    def list_items(self) -> list[Item]:
+    def list_items(self) -> list[MaskedImage]:
         pictures, pngs = self.root / self.part, self.root / "annotations" / self.part
         if self.masks == "png" or (self.masks is None and pngs.is_dir()):
             return [
-                Item(str(pictures / Path(name).with_suffix(".jpg")), str(pngs / name))
+                MaskedImage(str(pictures / Path(name).with_suffix(".jpg")), str(pngs / name))
                 for name in find_images(pngs)
             ]
         path = self.root / "annotations" / f"instances_{self.part}.json"
         if not path.is_file():
             raise FileNotFoundError(f"Found neither {path} nor a folder of masks {pngs}.")
-        coco = json.loads(path.read_bytes())
-        ids = sorted(category["id"] for category in coco["categories"])
-        if len(ids) != len(self.classes):
-            raise ValueError(f"{path} has {len(ids)} categories; COCO has {len(self.classes)}.")
-        labels = {category: i + 1 for i, category in enumerate(ids)}
-        instances = defaultdict(list)
-        for row in coco["annotations"]:
-            instances[row["image_id"]].append((labels[row["category_id"]], row["segmentation"]))
+        coco = read_annotations(path, images=pictures, skip_invalid=True)
+        names = sorted(coco.category_ids, key=coco.category_ids.__getitem__)
+        if len(names) != len(self.classes):
+            raise ValueError(f"{path} has {len(names)} categories; COCO has {len(self.classes)}.")
+        labels = {name: label for label, name in enumerate(names, 1)}
         return [
-            _Instances(
-                str(pictures / row["file_name"]),
-                str(path),
-                packed=pickle.dumps((row["height"], row["width"], instances[row["id"]])),
-            )
-            for row in sorted(coco["images"], key=lambda row: row["file_name"])
-            if row["id"] in instances
+            OutlinedImage.of(replace(image, layered=True), labels)
+            for image in sorted(coco.images, key=lambda image: image.path)
+            if image.instances
         ]
+
+
+@dataclass(frozen=True)
+class _StretchedMask(MaskedImage):
+    """FSS-1000's masks as HSNet reads them: some have another size, or are not binary."""
+
+    def read(self, legend: Legend) -> np.ndarray:
+        with open_image(self.mask) as mask:
+            greys = np.asarray(mask.convert("L"))
+        size, _ = upright_size(self.path)
+        greys = cv2.resize(greys, size, interpolation=cv2.INTER_NEAREST)
+        threshold = 128 if greys.max() > 1 else 1  # a copy of the data set may hold 0 and 1
+        return (greys >= threshold).astype(np.int16) * self.label
 
 
 @DATASETS.register_module()
@@ -137,15 +125,15 @@ class Fss1000(Collection):
         classes = [name for names in lists.values() for name in names]
         labels = {part: [classes.index(name) + 1 for name in lists[part]] for part in lists}
         held_out = labels["val"] + labels["test"] if split == "train" else labels[split]
-        super().__init__(classes, held_out, labels["train"])
+        super().__init__(Legend(tuple(classes), {}), held_out, labels["train"])
         self.own = labels[split]
 
-    def list_items(self) -> list[Item]:
+    def list_items(self) -> list[MaskedImage]:
         items = []
         for label, name in zip(self.own, self.names(self.own), strict=True):
             for number in range(1, 11):
                 stem = self.root / name / str(number)
-                item = Item(f"{stem}.jpg", f"{stem}.png", label)
+                item = _StretchedMask(f"{stem}.jpg", f"{stem}.png", label)
                 if (name, number) == ("peregine_falcon", 8):  # a known fault of the data set
                     warn_skipped(self.root, [item.mask], "no masks")
                 else:

@@ -1,6 +1,6 @@
 """What is trained and tested on: episodes, and base-class label maps for BAM's first stage."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,10 +14,11 @@ from mmseg.structures import SegDataSample
 from torch.utils.data import Dataset
 
 from mmext.data.images import read_image
+from mmext.data.masked_images import UNLABELLED, region_counts
 from mmext.data.masks import IGNORE
 from mmext.messages import name_some
 from mmext.seeding import seeded
-from mmext_svf.datasets.collection import UNLABELLED, Collection
+from mmext_svf.datasets.collection import Collection
 from mmext_svf.datasets.transforms import as_sample
 
 
@@ -65,14 +66,19 @@ class _SplitDataset(Dataset):
 
     @property
     def pictures(self) -> list[str]:
-        return [item.picture for item in self.images.items]
+        return [item.path for item in self.images.items]
+
+    def data_infos(self) -> Iterator[dict[str, Any]]:
+        """Yield each image's files and label, under the keys of mmengine's data sets."""
+        for item in self.images.items:
+            yield dict(img_path=item.path, seg_map_path=item.mask, gt_label=item.label)
 
     def _usable(self) -> np.ndarray:
         shows_novel = self.images.pixels[:, self.images.novel].sum(1) > 0
         return ~(shows_novel & self.drops_novel)
 
     def _load(self, index: int, mask: np.ndarray) -> dict[str, Any]:
-        path = self.images.items[index].picture
+        path = self.images.items[index].path
         return self.pipeline(as_sample(read_image(path), mask, path))
 
 
@@ -89,6 +95,11 @@ class BaseClassDataset(_SplitDataset):
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    def class_counts(self) -> dict[str, tuple[int, int]]:
+        """Return the images and objects of each base class that are trained on."""
+        base = self.images.base
+        return region_counts(self.images.names(base), self.images.pixels[self.indices][:, base])
 
     def __getitem__(self, item: int | tuple[int, int]) -> dict[str, Any]:
         position, seed = item if isinstance(item, tuple) else (item, item)
@@ -181,6 +192,11 @@ class EpisodeDataset(_SplitDataset):
 
     def __len__(self) -> int:
         return self.count
+
+    def class_counts(self) -> dict[str, tuple[int, int]]:
+        """Return the images and objects of each class that episodes are drawn from."""
+        sizes = {self.images.classes[label - 1]: len(pool) for label, pool in self.pools.items()}
+        return {name: (size, size) for name, size in sizes.items()}
 
     def episode(self, index: int, seed: int | None = None) -> Episode:
         if not 0 <= index < self.count:

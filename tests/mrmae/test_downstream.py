@@ -20,7 +20,8 @@ from mmext.io.weights import WeightMismatchError, read_weights
 from mmext.launch import run_toolbox_script
 from mmext_mrmae import load_backbone
 from mmext_mrmae.core.arch import ARCHS
-from mmext_mrmae.datasets.coco import NamedCocoDataset, NamedCocoMetric
+from mmext_mrmae.datasets.coco import NamedCocoDataset
+from mmext_mrmae.evaluation.coco import NamedCocoMetric
 from tests.helpers import GOLDEN, REPO, assert_all_get_gradients, load_config, make_runner
 
 RCNN = "mrmae/detection/mask-rcnn_convvit-base_16xb2-25e_coco.py"
@@ -47,6 +48,7 @@ def voc(tmp_path_factory, scenes):
     (root / "ImageSets/Segmentation").mkdir(parents=True)
     for split in ("train", "val"):
         (root / f"ImageSets/Segmentation/{split}.txt").write_text("000\n001\n")
+    (root / "own").symlink_to(scenes)
     return root
 
 
@@ -54,7 +56,7 @@ def small(name, checkpoint, objects, voc):
     """Put the tiny backbone into any config, and change sizes and paths to suit."""
     cfg = load_config(name, {"checkpoint": str(checkpoint), "train_cfg.max_epochs": 1})
     detects, model = "detection" in name, cfg.model
-    cfg.data_root = str(objects if detects else voc)
+    cfg.data_root = str(objects if detects else voc / "own" if name.endswith("own.py") else voc)
     model.backbone.arch = "tiny"
     if model.backbone.dense.get("global_blocks"):
         model.backbone.dense.global_blocks = (1,)
@@ -78,10 +80,11 @@ def small(name, checkpoint, objects, voc):
         model.train_cfg.rcnn.sampler.num = 8
         model.test_cfg.rpn.max_per_img = 4
         model.roi_head.bbox_head.update(num_classes=4, fc_out_channels=16)
-        model.roi_head.mask_head.num_classes = 4
+        if model.roi_head.mask_head:
+            model.roi_head.mask_head.num_classes = 4
     else:
         model.test_cfg.stride = (48, 48)
-        if "classes" in cfg:
+        if cfg.get("classes"):
             cfg.classes = ["background", *CLASSES]
     cfg.param_scheduler = cfg.param_scheduler[-1:]  # the warm-up is under one step here
     cfg.val_dataloader = cfg.val_evaluator = cfg.val_cfg = None
@@ -109,7 +112,8 @@ def test_one_checkpoint_starts_every_config(name, tmp_path, monkeypatch, pretrai
     run_toolbox_script("train", [str(config), *common, *["--amp"] * ("tiny" in name)])
     run_toolbox_script("test", [str(config), str(tmp_path / "run"), *common])
     scores = json.loads(max((tmp_path / "run").glob("*/*.json")).read_text())
-    assert ("coco/segm_mAP" if "detection" in name else "mIoU") in scores
+    kind = "bbox" if "faster" in name else "segm"
+    assert (f"coco/{kind}_mAP" if "detection" in name else "mIoU") in scores
 
 
 def test_the_authors_file_starts_a_detector_and_another_size_does_not(tmp_path, objects, voc):

@@ -7,14 +7,13 @@ from mmengine.registry import DefaultScope
 from mmseg.registry import DATASETS
 from PIL import Image
 
-from mmext.data.masks import read_binary_mask, read_label_map
+from mmext.data import masked_images
 from mmext.demo.scenes import CLASSES
-from mmext_svf.datasets import Coco20i, Fss1000, OwnMasks, Pascal5i, collection
+from mmext_svf.datasets import Coco20i, Fss1000, OwnMasks, Pascal5i
 from mmext_svf.datasets.transforms import FitToCanvas, ForegroundCrop, as_sample
+from tests import exports
 from tests.helpers import lay_out
 from tests.svf.layouts import write_coco, write_fss, write_pascal
-
-SHAPE = np.tri(6, 8, dtype=np.uint8)
 
 
 def dataset(root, split="val", type="EpisodeDataset", images=(), **options):
@@ -23,96 +22,18 @@ def dataset(root, split="val", type="EpisodeDataset", images=(), **options):
         return DATASETS.build(dict(type=type, images=images, split=split, pipeline=[], **options))
 
 
-def with_palette(indices, colours):
-    image = Image.fromarray(indices)
-    image.putpalette(np.ravel(colours).tolist())
-    return image
-
-
-@pytest.fixture
-def picture(tmp_path):
-    Image.new("RGB", (8, 6)).save(tmp_path / "a.jpg")
-    return str(tmp_path / "a.jpg")
-
-
-@pytest.mark.parametrize(
-    "mask",
-    [
-        *(Image.fromarray(SHAPE * value) for value in (1, 7, 255)),
-        *(Image.fromarray(SHAPE.astype(np.uint16) * value) for value in (1, 255, 65535)),
-        Image.fromarray(SHAPE > 0),
-        Image.fromarray(np.where(SHAPE, 200, 40).astype(np.uint8)),
-        Image.fromarray(SHAPE * 255).convert("RGB"),
-        Image.fromarray(SHAPE * 255).convert("RGBA"),
-        Image.fromarray(np.dstack([0 * SHAPE] * 3 + [255 * SHAPE])),
-        with_palette(SHAPE, [(0, 0, 0), (128, 0, 0)]),
-        with_palette(1 - SHAPE, [(255, 255, 255), (0, 0, 0)]),
-        with_palette(1 - SHAPE, [(255, 0, 0), (0, 0, 0)]),
-        with_palette(SHAPE * 2, [(0, 0, 0), (128, 0, 0), (64, 64, 64)]),
-    ],
-)
-def test_binary_masks_as_people_save_them(tmp_path, picture, mask):
-    mask.save(tmp_path / "a.png")
-    np.testing.assert_array_equal(read_binary_mask(tmp_path / "a.png", picture), SHAPE)
-
-
-def test_label_maps_as_people_save_them(tmp_path, picture):
-    labels = SHAPE * np.array([1, 1, 2, 2, 255, 3, 3, 3], np.uint8)
-    greys, indices = np.unique(labels, return_inverse=True)
-    for mask in (
-        Image.fromarray(labels),
-        Image.fromarray(labels).convert("RGB"),
-        Image.fromarray(labels.astype(np.uint16)),
-        Image.fromarray(np.where(labels == 255, 65535, labels.astype(np.uint16))),
-        with_palette(labels, np.random.default_rng(0).integers(256, size=(256, 3))),
-        with_palette(indices.reshape(labels.shape).astype(np.uint8), greys.repeat(3)),
-    ):
-        mask.save(tmp_path / "a.png")
-        np.testing.assert_array_equal(read_label_map(tmp_path / "a.png", picture, 3), labels)
-    with pytest.raises(ValueError, match=r"a\.png holds the value 3, but there are 2 classes"):
-        read_label_map(tmp_path / "a.png", picture, 2)
-    with pytest.raises(ValueError, match=r"a\.png should mark one class"):
-        read_binary_mask(tmp_path / "a.png", picture)
-
-
-def test_a_grey_entry_of_a_colour_palette_is_still_a_class(tmp_path, picture):
-    with_palette(SHAPE * 2, [(0, 0, 0), (128, 0, 0), (3, 3, 3)]).save(tmp_path / "a.png")
-    np.testing.assert_array_equal(read_label_map(tmp_path / "a.png", picture, 3), SHAPE * 2)
-
-
-@pytest.mark.parametrize(
-    "mask",
-    [
-        np.maximum(SHAPE * 255, np.eye(6, 8, 7, np.uint8)),
-        np.dstack([SHAPE * 0 + 255, *[255 - SHAPE * 255] * 2]),
-    ],
-    ids=["a stray pixel", "red on white"],
-)
-def test_an_ambiguous_binary_mask_is_named(tmp_path, picture, mask):
-    Image.fromarray(mask).save(tmp_path / "a.png")
-    with pytest.raises(ValueError, match=r"a\.png"):
-        read_binary_mask(tmp_path / "a.png", picture)
-
-
 def test_class_folders_that_only_val_has_are_the_novel_classes(tmp_path):
     lay_out(
         tmp_path,
-        "masks/x",
-        *(f"images/{name}/1.jpg" for name in ("train/a", "train/c", "val/b", "val/d")),
+        *(
+            f"{part}/{name}/1.png"
+            for part in ("images", "masks")
+            for name in ("train/a", "train/c", "val/b", "val/d")
+        ),
     )
     for split in ("train", "test"):
         own = OwnMasks(tmp_path, split)
         assert (own.names(own.base), own.names(own.novel), own.folds) == (["a", "c"], ["b", "d"], 1)
-
-
-@pytest.mark.parametrize("drawn_upright", [False, True])
-def test_masks_follow_a_turned_photo(tmp_path, drawn_upright):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(SHAPE * 255).save(tmp_path / "a.jpg", exif=exif)
-    upright = np.rot90(SHAPE, -1)
-    Image.fromarray(upright if drawn_upright else SHAPE).save(tmp_path / "a.png")
-    np.testing.assert_array_equal(read_binary_mask(tmp_path / "a.png", tmp_path / "a.jpg"), upright)
 
 
 @pytest.mark.parametrize(
@@ -121,7 +42,7 @@ def test_masks_follow_a_turned_photo(tmp_path, drawn_upright):
         (lambda path: Image.new("L", (5, 5)).save(path), {}, r"003\.png is 5x5, but .*003\.jpg"),
         (lambda path: Image.new("RGB", (48, 24), "red").save(path), {}, r"003\.png is in colour"),
         (lambda path: path.write_bytes(path.read_bytes()[:60]), {}, r"003\.png"),
-        (lambda path: path.unlink(), {}, "has no file for 003"),
+        (lambda path: path.unlink(), {}, r"has no mask for .*003"),
         (lambda path: None, dict(shots=4), rf"need 5 pictures.*{CLASSES[0]} \(4\)"),
         (lambda path: None, dict(images=dict(novel_classes=["cat"])), r"names \['cat'\]"),
         (lambda path: None, dict(images=dict(fold=4)), "from 0 to 3; got 4"),
@@ -148,12 +69,51 @@ def test_the_own_layouts_agree(tmp_path, scenes):
     for index, label in zip(*plain.pixels[:, 1:].nonzero(), strict=True):
         for part in ("images", "masks"):
             (folders / part / CLASSES[label]).mkdir(parents=True, exist_ok=True)
-        shutil.copy(plain.items[index].picture, folders / "images" / CLASSES[label])
+        shutil.copy(plain.items[index].path, folders / "images" / CLASSES[label])
         mask = Image.fromarray(plain.read_mask(index) == label + 1)
         mask.save(folders / "masks" / CLASSES[label] / f"{index:03}.png")
     binary = OwnMasks(folders, "val", classes=CLASSES)
     np.testing.assert_array_equal(binary.pixels.sum(0)[1:], plain.pixels.sum(0)[1:])
     assert OwnMasks(folders, "val").classes == sorted(CLASSES)
+
+
+@pytest.mark.parametrize("layout", exports.OUTLINES + exports.BOXES + exports.MASKS)
+def test_every_export_gives_the_same_episodes(tmp_path, layout):
+    options = dict(images=dict(novel_classes="bolt"), novel_images="background")
+    root = exports.export(tmp_path, layout)
+    train, val = (dataset(root, split, **options) for split in ("train", "val"))
+    assert (train.class_counts(), val.class_counts()) == (dict(nut=(4, 4)), dict(bolt=(3, 3)))
+    for index, number in enumerate(exports.SPLITS["val"]):
+        truth = val[index]["data_samples"].gt_sem_seg.data[0]
+        np.testing.assert_array_equal(truth, exports.label_map(number) == 2)
+
+
+def test_splits_by_other_names_stay_apart_except_for_a_released_run(tmp_path, scenes):
+    root = shutil.copytree(scenes, tmp_path / "data")
+    for part in ("images", "masks"):
+        (root / part / "val").rename(root / part / "valid")
+    assert len(OwnMasks(root, "train").items) == 12
+    assert len(OwnMasks(root, "train", **OwnMasks.released_options).items) == 12 + 24
+    shutil.copy(root / "images/train/000.jpg", root / "images/valid/005.jpg")
+    with pytest.raises(ValueError, match=r"same image .*000\.jpg and .*005\.jpg"):
+        dataset(root)
+
+
+def test_black_on_white_masks_need_their_foreground(tmp_path):
+    for number, name in enumerate(("bolt", "bolt", "nut")):
+        exports.write_image(tmp_path / f"images/{name}/{number}.jpg", number)
+        exports.write(tmp_path / f"masks/{name}/{number}.png", exports.label_map(number) != 2)
+    with pytest.raises(ValueError, match=r"1\.png has no dark background.* foreground"):
+        dataset(tmp_path)
+    own = OwnMasks(tmp_path, "val", foreground="#000000")
+    np.testing.assert_array_equal(own.read_mask(1), exports.label_map(1) == 2)
+
+
+def test_fss1000s_odd_masks_are_read_as_hsnet_reads_them(tmp_path):
+    greys = np.random.default_rng(0).integers(256, size=(31, 27), dtype=np.uint8)
+    Image.fromarray(greys).convert("RGB").save(write_fss(tmp_path) / "cup/1.png")
+    expected = torch.nn.functional.interpolate(torch.tensor(greys >= 128).float()[None, None], 20)
+    np.testing.assert_array_equal(Fss1000(tmp_path, "test").read_mask(0) > 0, expected[0, 0])
 
 
 def test_the_benchmarks_classes_and_pictures(tmp_path):
@@ -178,7 +138,7 @@ def test_the_benchmarks_classes_and_pictures(tmp_path):
 
 
 def test_the_cached_index_follows_the_files(tmp_path, scenes, monkeypatch):
-    monkeypatch.setattr(collection, "_CACHED_FROM", 1)
+    monkeypatch.setattr(masked_images, "_CACHED_FROM", 1)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     root = shutil.copytree(scenes, tmp_path / "data")
     first, second = (OwnMasks(root, "val").pixels for _ in range(2))
@@ -210,7 +170,7 @@ def test_no_novel_label_is_trained_on_in_either_stage(tmp_path, scenes, novel_im
     root = shutil.copytree(scenes, tmp_path / "data")
     mixed = np.asarray(Image.open(root / "masks/val/001.png")).copy()
     mixed[:2], mixed[-1] = 1, 255
-    shutil.copy(root / "images/val/001.jpg", root / "images/train/mixed.jpg")
+    Image.new("RGB", (48, 24)).save(root / "images/train/mixed.jpg")
     Image.fromarray(mixed).save(root / "masks/train/mixed.png")
     episodes, base = (
         dataset(root, "train", kind, novel_images=novel_images)

@@ -1,9 +1,10 @@
-# Your own COCO-format data. Edit the paths and the class names.
+# Your own outlined objects, as COCO, LabelMe or YOLO annotations. Set data_root.
 _base_ = "mask-rcnn_convvit-base_16xb2-25e_coco.py"
 
 checkpoint = "work_dirs/mrmae_convvit-base_1xb64-100e_folder"
 data_root = "data/my_objects/"
-classes = ["cat", "dog"]
+classes = None  # the names to detect; default: those in the annotations
+# Where there is no train.json, these stand for the splits of whatever layout data_root has.
 train_files = dict(ann_file="train.json", data_prefix=dict(img="images/"))
 val_files = dict(ann_file="val.json", data_prefix=dict(img="images/"))
 
@@ -13,7 +14,7 @@ train_dataloader = dict(
 )
 val_dataloader = test_dataloader = dict(dataset=dict(val_files, classes=classes))
 
-# Group norm, since two pictures are too few for BN.
+# Group norm, since two images are too few for BN.
 norm_cfg = dict(type="GN", num_groups=32)
 head = dict(num_classes="auto", norm_cfg=norm_cfg)
 model = dict(
@@ -24,4 +25,5 @@ param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=50),
     dict(type="CosineAnnealingLR", convert_to_iter_based=True),
 ]
+default_hooks = dict(annotations=dict(type="AnnotationGuard"))
 train_cfg = dict(max_epochs=50, val_interval=5)

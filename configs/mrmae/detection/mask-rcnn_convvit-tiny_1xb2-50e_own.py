@@ -1,4 +1,4 @@
-# Your own COCO-format data, sized for a CPU. Set data_root and classes.
+# Your own outlined objects, sized for a CPU. Set data_root.
 _base_ = "mask-rcnn_convvit-base_1xb2-50e_own.py"
 
 checkpoint = "work_dirs/mrmae_convvit-tiny_1xb16-15e_folder"

@@ -1,0 +1,179 @@
+"""Finding a folder's images with their masks, or with annotations to paint masks from."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from mmext.data.annotations import AnnotationReader, find_annotations
+from mmext.data.annotations.reader import NoAnnotations
+from mmext.data.files import find_images, has_images, subfolders, warn_skipped
+from mmext.data.legends import Legend, find_legend, settle_legend
+from mmext.data.masked_images import MaskedImage, OutlinedImage, is_binary
+from mmext.data.masks import IGNORE, WHITE
+from mmext.data.split_lists import find_lists, select_listed
+from mmext.data.splits import SPLITS, beside, find_splits, split_named
+from mmext.messages import name_some
+
+_MASK_FOLDERS = ("masks", "mask", "SegmentationClass", "labels", "annotations")
+_MASK_ENDING = "_mask"
+
+
+class MaskFiles:
+    """Folders of images, each with a folder of masks, or with masks named ``NAME_mask.png``.
+
+    Masks are label maps, unless all images lie in folders named after classes.
+
+    Attributes:
+        parts: Each split's images, or under "" all of them. Their masks are not yet paired.
+        class_folders: The names of the folders in each split's folder.
+    """
+
+    def __init__(
+        self,
+        root: Path,
+        folders: Mapping[str, tuple[Path, Path]],
+        legend: Legend | None,
+        foreground: int | str | None = None,
+    ) -> None:
+        self.root, self.folders, self.foreground = root, folders, foreground
+        self.class_folders = {
+            split: [folder.name for folder in subfolders(images)]
+            for split, (images, _) in folders.items()
+        }
+        # Folders name the classes, but say nothing of a label map's values.
+        names = sorted(set().union(*self.class_folders.values()))
+        self.legend = legend or replace(Legend.of(names), values={})
+        if not self.legend.names or len(set(self.legend.names)) < len(self.legend.names):
+            raise ValueError(
+                "Set classes to distinct names for the mask values, or list them in "
+                f"{root / 'classes.txt'}; got {list(self.legend.names)}."
+            )
+
+    @cached_property
+    def parts(self) -> dict[str, list[MaskedImage]]:
+        parts = {split: self._images(*folders) for split, folders in self.folders.items()}
+        if len(parts) == 1 and (lists := find_lists(self.root, ["Segmentation"])):
+            (images,) = parts.values()
+            parts = {split: select_listed(images, path) for split, path in lists.items()}
+        return parts
+
+    def labelled(self, images: list[MaskedImage]) -> list[MaskedImage]:
+        """Return some of ``parts`` ready to be read.
+
+        Raises:
+            FileNotFoundError: If one has no mask.
+        """
+        if missing := [image.path for image in images if not image.mask]:
+            raise FileNotFoundError(f"{self.root} has no mask for {name_some(missing, 3)}.")
+        if any(image.label for image in images):
+            if stray := [image.path for image in images if not image.label]:
+                raise ValueError(f"These lie in no class's folder: {name_some(stray, 3)}.")
+            return images
+        if len(self.legend.names) >= IGNORE:
+            raise ValueError(
+                f"Label maps hold at most {IGNORE - 1} classes: use a folder per class."
+            )
+        everything = [image for part in self.parts.values() for image in part if image.mask]
+        if is_binary(everything, self.legend):
+            return [replace(image, label=1) for image in images]
+        if self.foreground not in (None, WHITE):
+            raise ValueError("foreground is for masks of one class each, but these are label maps.")
+        return images
+
+    def _images(self, folder: Path, mask_folder: Path) -> list[MaskedImage]:
+        images = _by_stem(folder)
+        if mask_folder == folder:
+            masks = {stem: images.pop(stem) for stem in list(images) if stem.endswith(_MASK_ENDING)}
+        else:
+            masks = _by_stem(mask_folder)
+        numbers = {name: label for label, name in enumerate(self.legend.names, 1)}
+        found = []
+        for stem, name in sorted(images.items()):
+            key = next((key for key in (stem, stem + _MASK_ENDING, name) if key in masks), None)
+            mask = os.path.join(mask_folder, masks.pop(key)) if key else ""
+            label = numbers.get(stem.split("/")[0], 0) if "/" in stem else 0
+            found.append(MaskedImage(os.path.join(folder, name), mask, label, self.foreground))
+        warn_skipped(mask_folder, list(masks.values()), "masks of no image")
+        return found
+
+
+class OutlineFiles:
+    """Annotations in any format, with the interface of ``MaskFiles``."""
+
+    def __init__(self, reader: AnnotationReader, given: Legend | None, test: bool) -> None:
+        splits = find_annotations(reader, test)
+        classes = next(iter(splits.values())).classes
+        used = {o.name for part in splits.values() for image in part.images for o in image.objects}
+        if not used:
+            raise ValueError(f"The annotations in {reader.root} hold no object.")
+        found = Legend(tuple(classes), {}, file=reader.root)
+        drawn = found.select([name for name in classes if name in used])
+        self.legend = (given and settle_legend(given, found)) or drawn
+        self.class_folders: dict[str, list[str]] = {}
+        labels = {name: label for label, name in enumerate(self.legend.names, 1)}
+        self.parts: dict[str, list[MaskedImage]] = {
+            split: [OutlinedImage.of(image, labels) for image in part.images]
+            for split, part in splits.items()
+        }
+
+    def labelled(self, images: list[MaskedImage]) -> list[MaskedImage]:
+        return images
+
+
+def find_layout(
+    root: Path, split: str, given: Legend | None, foreground: int | str | None, **options: Any
+) -> MaskFiles | OutlineFiles:
+    """Return the masks under ``root``, or if it has none its annotations.
+
+    Args:
+        split: The one that will be asked for.
+        given: The user's class names.
+        options: Those of ``AnnotationReader``. A ``format`` passes over any masks.
+    """
+    if split not in SPLITS:
+        raise ValueError(f"split must be train, val or test; got '{split}'.")
+    if not root.is_dir():
+        raise FileNotFoundError(f"data_root is no folder: {root.absolute()}")
+    reader = AnnotationReader(root, names=given.names if given else (), **options)
+    if not reader.format and (folders := _mask_folders(root, reader.index.images)):
+        legend = find_legend(root, *(masks for _, masks in folders.values()))
+        return MaskFiles(root, folders, settle_legend(given, legend), foreground)
+    try:
+        return OutlineFiles(reader, given, split == "test")
+    except NoAnnotations as error:
+        raise FileNotFoundError(f"{error} Nor has it folders images and masks.") from None
+
+
+def _mask_folders(root: Path, images: list[str]) -> dict[str, tuple[Path, Path]]:
+    """Return each split's folders of images and of masks. A test split may have no masks."""
+    known = {name.lower() for name in _MASK_FOLDERS}
+    ending = [name for name in images if os.path.splitext(name)[0].endswith(_MASK_ENDING)]
+    if not ending and not any(known.intersection(name.lower().split("/")) for name in images):
+        return {}
+    found, bare = {}, []
+    for split, folder in find_splits(root, annotated=True).items():
+        # find_splits looks into a folder that wraps everything, which is then the root.
+        top = folder.parent.parent if split_named(folder.name) else root
+        candidates = (
+            beside(top if top.is_relative_to(root) else root, folder, name)
+            for name in _MASK_FOLDERS
+        )
+        masks = next((path for path in candidates if path and has_images(path)), None)
+        if masks or any((root / name).is_relative_to(folder) for name in ending):
+            found[split] = folder, masks or folder
+        elif split != "test":
+            bare.append(str(folder))
+    if found and bare:
+        raise FileNotFoundError(f"There is no folder of masks for {name_some(bare)}.")
+    return found
+
+
+def _by_stem(folder: Path) -> dict[str, str]:
+    files: dict[str, str] = {}
+    for name in find_images(folder):
+        if (first := files.setdefault(os.path.splitext(name)[0], name)) != name:
+            raise ValueError(f"{folder} has both {first} and {name}; keep one.")
+    return files
