@@ -98,13 +98,15 @@ def read_legend(path: Path) -> Legend:
 def _from_table(lines: list[str]) -> Legend:
     """Roboflow's ``Pixel Value, Class``."""
     names: dict[int, str] = {}
-    rows = [[cell.strip() for cell in row] for row in csv.reader(lines, skipinitialspace=True)]
-    for number, row in enumerate(filter(any, rows)):
-        if len(row) > 1 and row[0].isdecimal() and row[1] and not any(row[2:]):
+    delimiter = max(",;\t", key="".join(lines[:1]).count)  # a spreadsheet may have saved it
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+    rows = [cells for row in reader if any(cells := [cell.strip() for cell in row])]
+    for number, row in enumerate(rows):
+        if 1 < len(row) <= len(rows[0]) and row[0].isdecimal() and row[1]:
             if names.setdefault(int(row[0]), row[1]) != row[1]:
                 raise ValueError(f"the value {row[0]} has two names")
         elif number:
-            raise ValueError(f"'{','.join(row)}' should be a value and a name, parted by a comma")
+            raise ValueError(f"'{delimiter.join(row)}' should be a value and then a name")
     background = names.pop(0, None)
     values = {value: label for label, value in enumerate([0, *sorted(names)])}
     return Legend(tuple(names[value] for value in sorted(names)), values, {}, background)

@@ -14,10 +14,17 @@ from mmext.data.legends import Legend, find_legend, settle_legend
 from mmext.data.masked_images import MaskedImage, OutlinedImage, is_binary
 from mmext.data.masks import IGNORE, WHITE
 from mmext.data.split_lists import find_lists, select_listed
-from mmext.data.splits import SPLITS, beside, find_splits, split_named
-from mmext.messages import name_some
+from mmext.data.splits import SPLITS, beside, find_splits, image_paths
+from mmext.messages import ManyProblems, name_some
 
-_MASK_FOLDERS = ("masks", "mask", "SegmentationClass", "labels", "annotations")
+_MASK_FOLDERS = (
+    "masks",
+    "mask",
+    "SegmentationClass",
+    "SegmentationClassPNG",
+    "labels",
+    "annotations",
+)
 _MASK_ENDING = "_mask"
 
 
@@ -27,7 +34,8 @@ class MaskFiles:
     Masks are label maps, unless all images lie in folders named after classes.
 
     Attributes:
-        parts: Each split's images, or under "" all of them. Their masks are not yet paired.
+        lists: The files that divide an undivided folder into splits.
+        parts: Each split's images, or under "" all of them. Some may lack a mask.
         class_folders: The names of the folders in each split's folder.
     """
 
@@ -35,10 +43,12 @@ class MaskFiles:
         self,
         root: Path,
         folders: Mapping[str, tuple[Path, Path]],
+        lists: Mapping[str, Path],
         legend: Legend | None,
         foreground: int | str | None = None,
     ) -> None:
-        self.root, self.folders, self.foreground = root, folders, foreground
+        self.folders, self.lists, self.foreground = folders, lists, foreground
+        self._unmasked: dict[str, str] = {}
         self.class_folders = {
             split: [folder.name for folder in subfolders(images)]
             for split, (images, _) in folders.items()
@@ -55,22 +65,23 @@ class MaskFiles:
     @cached_property
     def parts(self) -> dict[str, list[MaskedImage]]:
         parts = {split: self._images(*folders) for split, folders in self.folders.items()}
-        if len(parts) == 1 and (lists := find_lists(self.root, ["Segmentation"])):
+        if len(parts) == 1 and self.lists:
             (images,) = parts.values()
-            parts = {split: select_listed(images, path) for split, path in lists.items()}
+            parts = {split: select_listed(images, path) for split, path in self.lists.items()}
         return parts
 
     def labelled(self, images: list[MaskedImage]) -> list[MaskedImage]:
         """Return some of ``parts`` ready to be read.
 
         Raises:
-            FileNotFoundError: If one has no mask.
+            ManyProblems: Naming each that has no mask, or lies in no class's folder as others do.
         """
-        if missing := [image.path for image in images if not image.mask]:
-            raise FileNotFoundError(f"{self.root} has no mask for {name_some(missing, 3)}.")
-        if any(image.label for image in images):
-            if stray := [image.path for image in images if not image.label]:
-                raise ValueError(f"These lie in no class's folder: {name_some(stray, 3)}.")
+        problems = [self._unmasked[image.path] for image in images if not image.mask]
+        if in_folders := any(image.label for image in images):
+            problems += [f"{i.path} lies in no class's folder." for i in images if not i.label]
+        if problems:
+            raise ManyProblems(problems)
+        if in_folders:
             return images
         if len(self.legend.names) >= IGNORE:
             raise ValueError(
@@ -84,11 +95,15 @@ class MaskFiles:
         return images
 
     def _images(self, folder: Path, mask_folder: Path) -> list[MaskedImage]:
-        images = _by_stem(folder)
         if mask_folder == folder:
-            masks = {stem: images.pop(stem) for stem in list(images) if stem.endswith(_MASK_ENDING)}
+            files = _by_stem(
+                folder, [os.path.relpath(path, folder) for path in image_paths(folder)]
+            )
+            masks = {stem: files.pop(stem) for stem in list(files) if stem.endswith(_MASK_ENDING)}
+            places = set(map(os.path.dirname, masks))  # other folders hold previews and the like
+            images = {stem: files[stem] for stem in files if os.path.dirname(stem) in places}
         else:
-            masks = _by_stem(mask_folder)
+            images, masks = (_by_stem(place, find_images(place)) for place in (folder, mask_folder))
         numbers = {name: label for label, name in enumerate(self.legend.names, 1)}
         found = []
         for stem, name in sorted(images.items()):
@@ -96,6 +111,8 @@ class MaskFiles:
             mask = os.path.join(mask_folder, masks.pop(key)) if key else ""
             label = numbers.get(stem.split("/")[0], 0) if "/" in stem else 0
             found.append(MaskedImage(os.path.join(folder, name), mask, label, self.foreground))
+            if not mask:
+                self._unmasked[found[-1].path] = f"{mask_folder} has no file for {stem}."
         warn_skipped(mask_folder, list(masks.values()), "masks of no image")
         return found
 
@@ -139,8 +156,10 @@ def find_layout(
         raise FileNotFoundError(f"data_root is no folder: {root.absolute()}")
     reader = AnnotationReader(root, names=given.names if given else (), **options)
     if not reader.format and (folders := _mask_folders(root, reader.index.images)):
-        legend = find_legend(root, *(masks for _, masks in folders.values()))
-        return MaskFiles(root, folders, settle_legend(given, legend), foreground)
+        masks = next(iter(folders.values()))[1].relative_to(root)
+        legend = find_legend(*(root / place for place in (*reversed(masks.parents), masks)))
+        lists = find_lists(root, ["Segmentation"]) if len(folders) == 1 else {}
+        return MaskFiles(root, folders, lists, settle_legend(given, legend), foreground)
     try:
         return OutlineFiles(reader, given, split == "test")
     except NoAnnotations as error:
@@ -155,12 +174,9 @@ def _mask_folders(root: Path, images: list[str]) -> dict[str, tuple[Path, Path]]
         return {}
     found, bare = {}, []
     for split, folder in find_splits(root, annotated=True).items():
-        # find_splits looks into a folder that wraps everything, which is then the root.
-        top = folder.parent.parent if split_named(folder.name) else root
-        candidates = (
-            beside(top if top.is_relative_to(root) else root, folder, name)
-            for name in _MASK_FOLDERS
-        )
+        # All may lie in one folder under the root, as when an archive was unpacked there.
+        top = folder.parent.parent if len(folder.relative_to(root).parts) > 2 else root
+        candidates = (beside(top, folder, name) for name in _MASK_FOLDERS)
         masks = next((path for path in candidates if path and has_images(path)), None)
         if masks or any((root / name).is_relative_to(folder) for name in ending):
             found[split] = folder, masks or folder
@@ -171,9 +187,9 @@ def _mask_folders(root: Path, images: list[str]) -> dict[str, tuple[Path, Path]]
     return found
 
 
-def _by_stem(folder: Path) -> dict[str, str]:
+def _by_stem(folder: Path, names: list[str]) -> dict[str, str]:
     files: dict[str, str] = {}
-    for name in find_images(folder):
+    for name in names:
         if (first := files.setdefault(os.path.splitext(name)[0], name)) != name:
             raise ValueError(f"{folder} has both {first} and {name}; keep one.")
     return files

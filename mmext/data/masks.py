@@ -3,15 +3,17 @@
 import os
 import re
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageColor, ImageOps
 
 from mmext.data.images import open_image
 from mmext.data.legends import Colour, Legend, find_legend
-from mmext.data.paint import flat_colours, has_colour, nearer_to, without_alpha
+from mmext.data.paint import count_colours, flat_colours, has_colour, nearer_to, without_alpha
 from mmext.messages import name_some
 
 IGNORE = 255
@@ -72,12 +74,16 @@ def read_binary_mask(
         foreground = name
     if foreground not in (None, WHITE):
         return _pick(image, foreground, source)
-    folders = Path(mask).absolute().parents if _is_path(mask) else ()
-    legend = legend or (find_legend(*folders[:3]) if name else None)
+    place = Path(mask).absolute() if _is_path(mask) else Path()
+    if name and not legend:
+        with suppress(ValueError):  # a file of that name may be for something else
+            legend = find_legend(*place.parents[:3])
     labelled = _by_legend(image, legend, name) if legend and name in legend.names else None
-    # A mask that holds another class alone is no mask of this one, unless it is filed under it.
-    if labelled is not None and not any(folder.name == name for folder in folders):
+    if labelled is not None and (labelled == 1).any():
         return labelled
+    # A mask that holds another class alone is no mask of this one, unless it is filed as that.
+    if legend and labelled is not None and name not in (*place.parts, place.stem):
+        raise ValueError(f"{source} shows other classes of {legend.file}, but not {name}.")
     try:
         return _binary(image, source)
     except AmbiguousMask:
@@ -195,11 +201,11 @@ def _labels(image: Image.Image, legend: Legend, source: str) -> np.ndarray:
     values = _pixels(image, source, indices=True)
     if legend.colours and image.mode in ("P", "L", "RGB", "RGBA", "LA"):
         colours = {_VOC_VOID: IGNORE, **legend.colours}
-        shown = Image.fromarray(without_alpha(image, keep_colours=True))
-        found: list[Any] = [colour for _, colour in shown.getcolors(2**24) or ()]
+        shown = values if values.ndim == 3 else without_alpha(image, keep_colours=True)
+        found = count_colours(shown)
         unknown = [colour for colour in found if colour not in colours]
         if not unknown:
-            return _by_colour(np.asarray(shown), {colour: colours[colour] for colour in found})
+            return _by_colour(shown, {colour: colours[colour] for colour in found})
         if values.ndim == 3:
             raise ValueError(f"{source} has the colour {unknown[0]}, which {legend.file} lacks.")
     if values.ndim == 3:
@@ -221,10 +227,9 @@ def _labels(image: Image.Image, legend: Legend, source: str) -> np.ndarray:
 
 def _by_colour(pixels: np.ndarray, labels: dict[Colour, int]) -> np.ndarray:
     found = np.zeros(pixels.shape[:2], np.uint8)
-    red, green, blue = np.moveaxis(pixels, -1, 0).copy()
     for colour, label in labels.items():
         if label:
-            found[(red == colour[0]) & (green == colour[1]) & (blue == colour[2])] = label
+            found[cv2.inRange(pixels, np.array(colour), np.array(colour)) > 0] = label
     return found
 
 

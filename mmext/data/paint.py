@@ -45,14 +45,14 @@ def without_alpha(image: Image.Image, keep_colours: bool) -> np.ndarray:
 
 def flat_colours(pixels: np.ndarray) -> list[Colour]:
     """Return the colours of (height, width, channels) that are meant, the darkest first."""
-    counts = _count(pixels)
+    counts = count_colours(pixels)
     if len(counts) <= _EXACT_UP_TO:
         return sorted(counts, key=_brightness)
     spread = _spread(pixels)
-    solid, areas, tolerance = _count(pixels[spread == 0][None]), counts, _ROUNDING
+    solid, areas, tolerance = count_colours(pixels[spread == 0][None]), counts, _ROUNDING
     if len(counts) > _CRISP_UP_TO:
         solid, tolerance = _without_noise(solid), _NOISE
-        areas = _without_noise(_count(pixels[spread <= _NOISE][None]))
+        areas = _without_noise(count_colours(pixels[spread <= _NOISE][None]))
     found = list(solid)
     # Noise and thin lines leave no window of one colour, so the extremes stand in for them.
     for candidates in filter(None, (areas, counts)):
@@ -79,12 +79,15 @@ def nearer_to(pixels: np.ndarray, colour: Colour, others: Sequence[Colour]) -> n
     return found.view(np.uint8)
 
 
-def _count(pixels: np.ndarray) -> dict[Colour, int]:
+def count_colours(pixels: np.ndarray) -> dict[Colour, int]:
+    """Count the pixels of each colour in (height, width, channels)."""
     if not pixels.size:
         return {}
     if pixels.shape[2] == 1:
         return {(v,): n for v, n in enumerate(Image.fromarray(pixels[..., 0]).histogram()) if n}
-    counted: Any = Image.fromarray(pixels).getcolors(min(pixels.size, 2**24))
+    image = Image.fromarray(pixels)
+    # Pillow makes room for as many colours as it is told to expect.
+    counted: Any = image.getcolors() or image.getcolors(min(image.width * image.height, 2**24))
     return {colour: count for count, colour in counted}
 
 
@@ -100,10 +103,13 @@ def _without_noise(counts: dict[Colour, int]) -> dict[Colour, int]:
 
 def _has_several_paints(pixels: np.ndarray, visible: np.ndarray) -> bool:
     """Tell several flat colours from one, and from a photo, of which little is flat."""
-    if len(counts := _count(pixels[visible][None])) <= _EXACT_UP_TO:
+    if len(counts := count_colours(pixels[visible][None])) <= _EXACT_UP_TO:
         return len(counts) > 1
     solid = visible & (_spread(pixels) == 0)
-    return 2 * solid.sum() > visible.sum() and len(_without_noise(_count(pixels[solid][None]))) > 1
+    return (
+        2 * solid.sum() > visible.sum()
+        and len(_without_noise(count_colours(pixels[solid][None]))) > 1
+    )
 
 
 def _spread(pixels: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from typing import Protocol, TypeVar
 from mmext.data.files import IMAGE_SUFFIXES
 from mmext.data.splits import by_split, check_disjoint, hold_out, split_named, subfolder
 from mmext.data.text_files import read_lines
-from mmext.messages import name_some
+from mmext.messages import ManyProblems, name_some
 
 
 class _Located(Protocol):
@@ -44,24 +44,26 @@ def select_listed(entries: Iterable[Entry], listing: Path) -> list[Entry]:
     """Return the entries that a file lists, by name or by the end of their paths, in their order.
 
     Raises:
-        ValueError: If a line fits several.
-        FileNotFoundError: If it fits none.
+        ManyProblems: Naming each line that fits none, or several.
     """
     entries = list(entries)
     by_end = defaultdict(list)
     for index, entry in enumerate(entries):
         for end in _ends(entry.path):
             by_end[end].append(index)
-    chosen, missing = set(), []
+    chosen, problems = set(), []
     for line in read_lines(listing):
+        if (first := line.split()[0]).lower().endswith(IMAGE_SUFFIXES):
+            line = first  # a mask's path may follow
         fitting = next((by_end[end] for end in _ends(line) if end in by_end), [])
-        if len({entries[index].path for index in fitting}) > 1:
-            both = name_some([entries[index].path for index in fitting], 3)
-            raise ValueError(f"{line} in {listing} could be any of {both}.")
+        paths = {entries[index].path for index in fitting}
+        if len(paths) > 1:
+            problems.append(f"{line} in {listing} could be any of {name_some(sorted(paths), 3)}.")
+        elif not paths:
+            problems.append(f"{listing} names {line}, but there is no such annotated image.")
         chosen.update(fitting)
-        missing += [] if fitting else [line]
-    if missing:
-        raise FileNotFoundError(f"{listing} names no annotated image with {name_some(missing, 3)}.")
+    if problems or not chosen:
+        raise ManyProblems(problems or [f"{listing} lists no image."])
     return [entries[index] for index in sorted(chosen)]
 
 
@@ -81,6 +83,8 @@ def standing_for(split: str, present: Iterable[str]) -> str:
 def take_split(parts: Mapping[str, Sequence[Entry]], split: str) -> list[Entry]:
     """Return a split's entries. Of undivided data, a fifth is held out for ``val`` and ``test``."""
     entries = parts[standing_for(split, parts)]
+    if not entries:
+        raise ValueError(f"The {split} split has no annotated image.")
     if len(parts) > 1:
         return list(entries)
     held = hold_out([entry.path for entry in entries])

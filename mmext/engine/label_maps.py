@@ -41,7 +41,7 @@ def fit_label_maps(dataset: Any) -> None:
     The data set gains ``class_counts``, which mmseg's lack.
 
     Raises:
-        ValueError: If no training mask shows a class.
+        ValueError: If no mask shows a class.
     """
     for step in getattr(getattr(dataset, "pipeline", None), "transforms", ()):
         if not isinstance(step, LoadLabelMap):
@@ -52,13 +52,19 @@ def fit_label_maps(dataset: Any) -> None:
         elif dataset.label_map is None:
             step.legend = _legend_of(dataset)
             step.binary = is_binary([step.masked_image(row) for row in rows], step.legend)
-        images = [step.masked_image(row) for row in rows]
-        if not any((image.read(step.legend) > 0).any() for image in images):
+        if all(_is_blank(step.masked_image(row), step.legend) for row in rows):
             raise ValueError(
-                f"None of the {len(images)} masks in {dataset.data_root} shows a class other than "
+                f"None of the {len(rows)} masks in {dataset.data_root} shows a class other than "
                 f"0. {IGNORE} marks ignored pixels, unless classes has only two names."
             )
         dataset.class_counts = partial(_class_counts, dataset, step)
+
+
+def _is_blank(image: MaskedImage, legend: Legend) -> bool:
+    try:
+        return not (image.read(legend) > 0).any()
+    except ValueError:  # named when its sample is loaded, so that a check goes on to the others
+        return False
 
 
 def _legend_of(dataset: Any) -> Legend:

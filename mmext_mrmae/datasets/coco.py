@@ -18,6 +18,7 @@ from mmext.data.annotations import (
     find_annotations,
     read_annotations,
 )
+from mmext.data.annotations.objects import class_name
 from mmext.data.split_lists import check_apart, take_split
 from mmext.data.splits import SPLITS
 from mmext.messages import ManyProblems, name_some
@@ -79,8 +80,9 @@ class NamedCocoDataset(BaseDetDataset):
         found = self._annotations or read_source(**self._metainfo["source"])
         self._annotations, self.held_out = None, found.held_out  # loader workers need no copy
         classes = self._metainfo["classes"] = self._metainfo["classes"] or tuple(found.classes)
-        self._check_classes(found, classes)
-        labels = {name: label for label, name in enumerate(classes)}
+        names = [class_name(name) for name in classes]
+        self._check_classes(found, names)
+        labels = {name: label for label, name in enumerate(names)}
         if any(getattr(step, "with_mask", False) for step in self.pipeline.transforms):
             _check_outlines(found.images, labels)
         return [
@@ -135,8 +137,8 @@ class NamedCocoDataset(BaseDetDataset):
             )
         used = {o.name for image in found.images for o in image.objects if not o.crowd}
         # A file for a test server has no objects, but one to train or validate on must.
-        if used.isdisjoint(classes) and (not self.test_mode or used or found.held_out):
-            split = self._metainfo["source"]["ann_file"].removesuffix(".json")
+        split = self._metainfo["source"]["ann_file"].removesuffix(".json")
+        if used.isdisjoint(classes) and (not self.test_mode or used or split == "val"):
             raise ValueError(f"The {len(found.images)} images of {split} show no object to detect.")
         if unused := sorted(used - set(classes)):
             message = f"Not in classes, so treated as background: {name_some(unused)}"

@@ -9,6 +9,7 @@ from mmdet.evaluation import CocoMetric
 from mmdet.registry import METRICS
 
 from mmext.data.annotations import Annotations
+from mmext.data.annotations.objects import class_name
 from mmext.data.annotations.shapes import corners
 from mmext_mrmae.datasets.coco import read_source
 
@@ -30,7 +31,7 @@ class NamedCocoMetric(CocoMetric):
     ) -> dict[str, float]:
         if self._category_ids is None:
             found = read_source(**self.dataset_meta["source"])
-            ids = _category_ids(found, self.dataset_meta["classes"])
+            ids = _category_ids(found, [*map(class_name, self.dataset_meta["classes"])])
             self._category_ids = list(ids.values())
             self._coco_api = _as_coco(found, ids)
         self.cat_ids = sorted(self._category_ids)  # as COCOeval orders its per-class results

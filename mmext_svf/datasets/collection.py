@@ -9,7 +9,7 @@ from scipy import sparse
 
 from mmext.data.legends import Legend
 from mmext.data.masked_images import MaskedImage, count_pixels
-from mmext.messages import name_some
+from mmext.messages import ManyProblems
 
 
 class Collection:
@@ -42,7 +42,7 @@ class Collection:
         items = self.list_items()
         paths = (path for item in items for path in (item.path, item.mask))
         if missing := [path for path in paths if not os.path.isfile(path)]:
-            raise FileNotFoundError(f"Missing images or masks: {name_some(missing, 3)}.")
+            raise ManyProblems([f"There is no file {path}." for path in missing])
         if not items:
             raise ValueError(f"This split of {type(self).__name__} lists no image.")
         return items

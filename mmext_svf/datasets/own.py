@@ -91,7 +91,9 @@ def _as_released(root: Path, given: Legend | None) -> MaskFiles:
     }
     if not given and (root / "classes.txt").is_file():
         given = read_legend(root / "classes.txt")
-    return MaskFiles(root, folders, given, WHITE)
+    sets = root / "ImageSets" / "Segmentation"
+    lists = {split: sets / f"{split}.txt" for split in ("train", "val") if sets.is_dir()}
+    return MaskFiles(root, folders, lists, given, WHITE)
 
 
 def _as_names(names: Sequence[str] | str) -> list[str]:

@@ -107,6 +107,8 @@ def test_labelmes_shapes_groups_and_layers(root):
         (exports.voc_files, "Annotations/0.xml", exports.voc(0)[:99], r"Cannot read .*0\.xml"),
         (exports.voc_files, "Annotations/0.xml", "", r"Cannot read .*0\.xml"),
         (exports.labelme_files, "val/4.json", '{"shapes": [', r"Cannot read .*4\.json"),
+        (exports.voc_files, "Annotations/0.xml", exports.voc(0).replace("nut", "Nut"), "'Nut' and"),
+        (exports.yolo_boxes, "data.yaml", "{nc: 2, train: x, val: y}", r"data\.yaml names are not"),
         (exports.labelme_files, "val/4.json", "", r"Cannot read .*4\.json"),
         (exports.labelme_files, "val/4.json", dict(exports.labelme(4), imageWidth=9), "for 9x20"),
         (exports.roboflow_coco, "valid/_annotations.coco.json", "", "Cannot read .*valid"),
@@ -119,6 +121,13 @@ def test_a_bad_file_is_named(tmp_path, layout, file, content, message):
     write(exports.export(tmp_path, layout) / file, content)
     with pytest.raises(ValueError, match=message):
         find_annotations(AnnotationReader(tmp_path))
+
+
+@pytest.mark.parametrize("layout", [exports.yolo_boxes, exports.voc_files, exports.cvat_coco])
+def test_an_export_in_a_folder_of_its_own_keeps_its_splits(tmp_path, layout):
+    exports.export(tmp_path / "test run 3", layout)
+    splits = find_annotations(AnnotationReader(tmp_path))
+    assert {name: len(found.images) for name, found in splits.items()} == dict(train=4, val=3)
 
 
 def test_only_yolo_takes_an_image_without_a_file_for_empty(tmp_path):

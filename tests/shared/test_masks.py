@@ -182,6 +182,7 @@ CVAT = "# label:color_rgb:parts:actions\nant:250,50,83::\nbackground:0,0,0::\nbe
         ("classes.txt", "\ufeffant\r\n\r\nbee \r\n", Image.fromarray(LABELS)),
         ("labels.txt", "__ignore__\n_background_\nant\nbee", with_palette(LABELS, COLOURS)),
         ("_classes.csv", "Pixel Value, Class\n0, background\n7, bee\n3, ant", None),
+        ("_classes.csv", "3;ant\n7;bee\n;", None),
         ("labelmap.txt", CVAT, Image.fromarray(COLOURS[LABELS])),
         ("labelmap.txt", CVAT, with_palette(2 - LABELS, COLOURS[::-1])),
         ("labelmap.txt", CVAT, Image.fromarray(LABELS)),
@@ -201,9 +202,12 @@ def test_a_legend_names_the_values_or_colours(tmp_path, picture, file, text, mas
 def test_a_label_map_of_another_class_is_not_taken_for_this_one(tmp_path, picture):
     (tmp_path / "classes.txt").write_text("ant\nbee")
     (tmp_path / "bee").mkdir()
-    for path, expected in (("a.png", 0 * SHAPE), ("bee/a.png", SHAPE)):
+    for path in ("bee.png", "bee/a.png"):
         Image.fromarray(SHAPE).save(tmp_path / path)
-        np.testing.assert_array_equal(read_binary_mask(tmp_path / path, picture, "bee"), expected)
+        np.testing.assert_array_equal(read_binary_mask(tmp_path / path, picture, "bee"), SHAPE)
+    Image.fromarray(SHAPE).save(tmp_path / "a.png")
+    with pytest.raises(ValueError, match=r"other classes of .*classes\.txt, but not bee"):
+        read_binary_mask(tmp_path / "a.png", picture, "bee")
 
 
 def test_a_colour_that_the_legend_lacks_is_named(tmp_path, picture):

@@ -42,7 +42,7 @@ def test_class_folders_that_only_val_has_are_the_novel_classes(tmp_path):
         (lambda path: Image.new("L", (5, 5)).save(path), {}, r"003\.png is 5x5, but .*003\.jpg"),
         (lambda path: Image.new("RGB", (48, 24), "red").save(path), {}, r"003\.png is in colour"),
         (lambda path: path.write_bytes(path.read_bytes()[:60]), {}, r"003\.png"),
-        (lambda path: path.unlink(), {}, r"has no mask for .*003"),
+        (lambda path: path.unlink(), {}, "has no file for 003"),
         (lambda path: None, dict(shots=4), rf"need 5 pictures.*{CLASSES[0]} \(4\)"),
         (lambda path: None, dict(images=dict(novel_classes=["cat"])), r"names \['cat'\]"),
         (lambda path: None, dict(images=dict(fold=4)), "from 0 to 3; got 4"),

@@ -13,6 +13,7 @@ from mmext.data.annotations.objects import (
     AnnotatedImage,
     Annotations,
     Instance,
+    class_name,
 )
 
 Row = dict[str, Any]
@@ -28,7 +29,7 @@ def parse_coco(content: Row, path: Path, crowds: str | None) -> tuple[Annotation
         crowds: See ``AnnotationReader``.
     """
     categories = _by_id(content["categories"], "categories")
-    names = {key: str(row.get("name", key)).strip() for key, row in categories.items()}
+    names = {key: class_name(row.get("name", key)) for key, row in categories.items()}
     images = {
         key: AnnotatedImage(
             str(row["file_name"]),

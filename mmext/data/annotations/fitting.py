@@ -39,9 +39,10 @@ def _clip(found: Instance, width: int, height: int) -> None:
     left, top, right, bottom = box = found.box
     left, top, right, bottom = max(left, 0), max(top, 0), min(right, width), min(bottom, height)
     area = max(right - left, 0) * max(bottom - top, 0)
-    if area < 1:
+    if not area or (area < 1 and max(right, bottom) < 2):
         sides = ", ".join(f"{side:g}" for side in box)
-        raise ValueError(f"its box ({sides}) covers less than a pixel of the image")
+        cause = "is in shares of the image's size, not in pixels" if area else "covers nothing"
+        raise ValueError(f"its box ({sides}) {cause}")
     found.box = left, top, right, bottom
     if not found.area > 0:
         found.area = (found.outline and shapes.area_of(found.outline, height, width)) or area

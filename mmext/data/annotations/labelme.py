@@ -11,7 +11,7 @@ from PIL import Image
 from pycocotools import mask as rle
 
 from mmext.data.annotations import shapes
-from mmext.data.annotations.objects import AnnotatedImage, Instance
+from mmext.data.annotations.objects import AnnotatedImage, Instance, class_name
 
 _CIRCLE = np.exp(np.linspace(0, 2j * math.pi, 64, endpoint=False))
 
@@ -23,9 +23,7 @@ def parse_labelme(content: dict[str, Any], path: Path) -> AnnotatedImage:
     groups: dict[tuple[str, str], Instance] = {}
     for number, shape in enumerate(content["shapes"], 1):
         with image.reading(f"shape {number}"):
-            name, group = str(shape["label"]).strip(), shape.get("group_id")
-            if not name:
-                raise ValueError("its label is empty")
+            name, group = class_name(shape["label"]), shape.get("group_id")
             outline = _outline(shape, height, width)
             if first := groups.get((name, str(group))):
                 first.outline = _joined(first.outline or [], outline, height, width)

@@ -8,6 +8,7 @@ from pathlib import Path, PurePath
 
 from mmext.data.annotations.objects import AnnotatedImage, Annotations
 from mmext.data.annotations.reader import AnnotationReader
+from mmext.data.files import warn_skipped
 from mmext.data.split_lists import find_lists, select_listed
 from mmext.data.splits import by_split, split_mentioned, split_named
 from mmext.messages import name_some
@@ -81,25 +82,39 @@ def _split_of(paths: Iterable[str]) -> str:
 
 
 def _by_entries(images: list[AnnotatedImage], reader: AnnotationReader, test: bool) -> Parts:
-    lists = find_lists(reader.root, ("Main", "Segmentation"), test)
-    places = {split: [path] for split, path in lists.items()}
-    if any(image.source.lower().endswith(".txt") for image in images):
-        entries = {
-            split: [path for entry in entries if (path := _locate(reader.root, entry))]
-            for split, entries in reader.yolo.splits.items()
+    if not images:
+        return {}
+    # The data may lie in a folder of its own under the root.
+    inner = Path(os.path.relpath(images[0].source, reader.root))
+    folders = [reader.root / folder for folder in reversed(inner.parents)]
+    found = (find_lists(folder, ("Main", "Segmentation"), test) for folder in folders)
+    places = {split: [path] for split, path in next(filter(None, found), {}).items()}
+    entries = reader.yolo.splits if any(i.source.lower().endswith(".txt") for i in images) else {}
+    if entries.get("train") and entries["val"] not in ([], entries["train"]):
+        located = {
+            split: [path for entry in entries[split] if (path := _locate(folders, entry))]
+            for split in entries
         }
-        if entries.get("train") and entries["val"] not in ([], entries["train"]):
-            places = {split: paths for split, paths in entries.items() if paths}
-    return {
+        if located["train"] and located["val"]:
+            places = {split: paths for split, paths in located.items() if paths}
+        elif not places:
+            raise FileNotFoundError(
+                f"The splits that {reader.yolo.file} names are not in {reader.root}."
+            )
+    parts = {
         split: [image for path in paths for image in _within(images, path)]
         for split, paths in places.items()
     }
+    if placed := {image.path for members in parts.values() for image in members}:
+        others = [image.path for image in images if image.path not in placed]
+        warn_skipped(reader.root, others, "images of no split in use")
+    return parts
 
 
-def _locate(root: Path, entry: str) -> Path | None:
+def _locate(folders: list[Path], entry: str) -> Path | None:
     """A ``data.yaml`` often starts its paths on another machine, or one folder too high."""
     parts = [part for part in entry.replace("\\", "/").split("/") if part not in ("", ".", "..")]
-    ends = (root.joinpath(*parts[start:]) for start in range(len(parts)))
+    ends = (folder.joinpath(*parts[start:]) for start in range(len(parts)) for folder in folders)
     return next(filter(Path.exists, ends), None)
 
 

@@ -1,5 +1,6 @@
 """What every annotation format is read into."""
 
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -87,6 +88,13 @@ class Annotations:
     images: list[AnnotatedImage]
     category_ids: dict[str, int] = field(default_factory=dict)
     held_out: bool = False
+
+
+def class_name(text: object) -> str:
+    """Return a name in one spelling, whichever system and keyboard it was typed on."""
+    if text is None or not (words := str(text).split()):
+        raise ValueError("a class has no name")
+    return unicodedata.normalize("NFC", " ".join(words))
 
 
 def explain(error: Exception) -> str:

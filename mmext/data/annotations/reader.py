@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -46,7 +47,7 @@ class AnnotationReader:
     Attributes:
         images: The folder in which a COCO file's images are looked for first.
         format: Which of ``FORMATS`` to read, if there are several.
-        names: The names of YOLO's class numbers, if no file gives them.
+        names: The user's classes. They name YOLO's numbers, if no file does.
         crowds: What COCO's ``iscrowd`` marks: regions to ``ignore``, or ``objects``. Default:
             regions, except for the brush masks of tools that mark all of those.
         skip_invalid: Leave out malformed objects and those that cover nothing, with a warning,
@@ -96,6 +97,8 @@ class AnnotationReader:
             raise ManyProblems(self._problems)
         used = {instance.name for image in found.images for instance in image.objects}
         found.classes += sorted(used - {*found.classes}, key=lambda n: (n.isdigit() * len(n), n))
+        if not self.names:
+            _check_spellings(found.classes)
         return found
 
     def _find_files(self) -> tuple[str, list[Path]]:
@@ -226,6 +229,18 @@ def read_annotations(source: Path, **options: Any) -> Annotations:
     if not source.is_file():
         raise FileNotFoundError(f"There is no annotation file or folder {source.absolute()}.")
     return AnnotationReader(**{"root": source.parent, **options}).read([source])
+
+
+def _check_spellings(classes: Sequence[str]) -> None:
+    """Single letters may differ in case alone. For longer names that is more likely a slip."""
+    spelt: dict[str, str] = {}
+    for name in classes:
+        key = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+        if len(name) > 1 and (first := spelt.setdefault(key, name)) != name:
+            raise ValueError(
+                f"The annotations have both '{first}' and '{name}'. Spell them alike, or list "
+                "both in classes."
+            )
 
 
 def _parsed(path: Path, parse: Callable[[Path], Any]) -> Any:

@@ -4,7 +4,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from mmext.data.annotations import shapes
-from mmext.data.annotations.objects import AnnotatedImage, Instance
+from mmext.data.annotations.objects import AnnotatedImage, Instance, class_name
 
 
 def parse_voc(root: Element, path: Path) -> AnnotatedImage:
@@ -35,7 +35,7 @@ def _instance(node: Element) -> Instance:
     elif degrees := float(attributes.get("rotation") or 0):  # CVAT's turned box
         outline = [shapes.corners(box, degrees)]
         box = shapes.box_of(outline)
-    return Instance(_text(node, "name"), box, outline, attributes=attributes or None)
+    return Instance(class_name(node.findtext("name")), box, outline, attributes=attributes or None)
 
 
 def _text(node: Element, field: str) -> str:

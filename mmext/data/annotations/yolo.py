@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from mmext.data.annotations import shapes
-from mmext.data.annotations.objects import MALFORMED, AnnotatedImage, Instance, explain
+from mmext.data.annotations.objects import MALFORMED, AnnotatedImage, Instance, class_name, explain
 from mmext.data.text_files import read_lines, read_text
 
 _NAME_LISTS = ("classes.txt", ".names", "_darknet.labels", "labels.txt")
@@ -23,11 +23,13 @@ class YoloProject:
         names: By class number. Without any, the numbers serve as names.
         keypoints: The values after the box are keypoints, not a polygon.
         splits: The entries ``train``, ``val`` and ``test``: folders, or lists of images.
+        file: The ``data.yaml``.
     """
 
     names: dict[int, str] = field(default_factory=dict)
     keypoints: bool = False
     splits: dict[str, list[str]] = field(default_factory=dict)
+    file: Path | None = None
 
 
 def find_project(root: Path, files: Sequence[str], names: Sequence[str]) -> YoloProject:
@@ -44,7 +46,7 @@ def find_project(root: Path, files: Sequence[str], names: Sequence[str]) -> Yolo
         (p for p in lists if p.name == lists[0].name and read_lines(p) != names), None
     ):
         raise ValueError(f"{lists[0]} and {other} number the classes differently.")
-    return YoloProject(dict(enumerate(names)))
+    return YoloProject(dict(enumerate(map(class_name, names))))
 
 
 def is_name_list(name: str) -> bool:
@@ -84,15 +86,19 @@ def _read_yaml(path: Path) -> YoloProject | None:
     try:
         # The base loader leaves a class called "no" or "007" as text.
         content: Any = yaml.load(path.read_bytes(), yaml.BaseLoader)
-        if not isinstance(content, dict) or not isinstance(content.get("names"), list | dict):
+        is_project = isinstance(content, dict) and ("names" in content or "nc" in content)
+        if not is_project and path.stem != "data":
             return None
-        names = content["names"]
+        names = content.get("names", []) if is_project else None
+        if not isinstance(names, list | dict):
+            raise ValueError("it should list the classes as names")
         pairs = names.items() if isinstance(names, dict) else enumerate(names)
         entries = {split: content.get(split) or [] for split in ("train", "val", "test")}
         return YoloProject(
-            dict(sorted((int(number), name.strip()) for number, name in pairs)),
+            dict(sorted((int(number), class_name(name)) for number, name in pairs)),
             "kpt_shape" in content,
             {split: [e] if isinstance(e, str) else e for split, e in entries.items()},
+            path,
         )
     except (yaml.YAMLError, *MALFORMED) as error:
         raise ValueError(f"Cannot read {path}: {explain(error)}") from None
