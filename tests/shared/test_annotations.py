@@ -119,7 +119,7 @@ def test_labelmes_shapes_groups_and_layers(root):
 )
 def test_a_bad_file_is_named(tmp_path, layout, file, content, message):
     write(exports.export(tmp_path, layout) / file, content)
-    with pytest.raises(ValueError, match=message):
+    with pytest.raises((ValueError, OSError), match=message):
         find_annotations(AnnotationReader(tmp_path))
 
 

@@ -97,7 +97,8 @@ def _by_entries(images: list[AnnotatedImage], reader: AnnotationReader, test: bo
         }
         if located["train"] and located["val"]:
             places = {split: paths for split, paths in located.items() if paths}
-        elif not places:
+        # Roboflow names a val folder even if it put every image into train.
+        elif not places and sum(len(_within(images, p)) for p in located["train"]) < len(images):
             raise FileNotFoundError(
                 f"The splits that {reader.yolo.file} names are not in {reader.root}."
             )
