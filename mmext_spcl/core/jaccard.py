@@ -143,7 +143,7 @@ def _shared_weight(own: np.ndarray, rows: _Arrays, j: int) -> np.float32:
 
 @njit(cache=True, inline="always")
 def _distance(overlap: np.float32) -> float:
-    return max(1 - overlap / (2 - overlap), 0)
+    return max(float(1 - overlap / (2 - overlap)), 0.0)
 
 
 @njit(cache=True)

@@ -47,6 +47,7 @@ def ordinary_peak():
         (1, 0, dict(eps=0.1, k2=1)),
         (1, 0, CAMERAS),
         (7, 1e-3, CAMERAS),
+        (1, 0, dict(CAMERAS, cameras=torch.arange(COUNT) % 200)),
     ],
 )
 def test_copies_share_a_group_in_the_memory_of_ordinary_rows(ordinary_peak, sets, noise, options):
