@@ -62,13 +62,26 @@ def _parsed(pairs: list[str] | None) -> dict[str, Any]:
 
 @contextmanager
 def reporting(as_json: bool) -> Iterator[dict[str, Any]]:
-    """Print the yielded dict at the end. With JSON, all else that is printed goes to stderr."""
+    """Print the yielded dict at the end. With JSON, all else that is printed goes to stderr.
+
+    If it has messages under ``unreadable``, they go to stderr and the command fails.
+    """
     result: dict[str, Any] = {}
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         yield result
+    problems = result.pop("unreadable", None)
     if as_json:
-        print(json.dumps(result, indent=2, default=str))
-        return
+        listed = {"unreadable": problems} if problems else {}
+        print(json.dumps(result | listed, indent=2, default=str))
+    else:
+        _print_plainly(result)
+    if problems:
+        print(*problems, sep="\n", file=sys.stderr)
+        print("error: The results leave out what could not be read.", file=sys.stderr)
+        raise typer.Exit(1)
+
+
+def _print_plainly(result: dict[str, Any]) -> None:
     for name, value in result.items():
         for line in value if isinstance(value, list) else [value]:
             text = (

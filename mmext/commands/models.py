@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from mmext.engine.inference_settings import inference_settings
-from mmext.inference import check_kind, list_pictures
+from mmext.inference import check_kind, list_pictures, without_rendering
 from mmext.io.checkpoints import read_checkpoint, trusting
 from mmext.io.results import FORMAT_VERSION, new_results, output_names
 
@@ -24,21 +24,27 @@ _INFERENCERS = {
 def _inferencer(model: Sequence[Any], kinds: Sequence[str]) -> Any:
     weights, config, _, overrides = model
     with trusting(bool(overrides.get("trust_checkpoint"))):
-        kind = inference_settings(read_checkpoint(weights), config, overrides)["model"]["type"]
+        checkpoint = read_checkpoint(weights)
+    kind = inference_settings(checkpoint, config, without_rendering(overrides))["model"]["type"]
     check_kind(kind, kinds, weights)
     package, name = _INFERENCERS[kind]
     return getattr(import_module(f"{package}.apis"), name)(*model)
 
 
 def embed(model: Sequence[Any], pictures: Path, out: Path) -> dict[str, Any]:
-    inferencer, paths = (
-        _inferencer(model, ("MRMAE", "ImageClassifier", "SpCL")),
-        list_pictures(pictures),
-    )
+    inferencer = _inferencer(model, ("MRMAE", "ImageClassifier", "SpCL"))
+    paths = list_pictures(pictures)
     with new_results(out, "embed", [pictures]) as stage:
-        features, names = inferencer(paths).numpy(), list(map(str, paths))
+        reader = inferencer.reader(paths, skips=True)
+        features = inferencer(paths, reader=reader).numpy()
+        names = list(map(str, reader.kept(paths)))
         np.savez(stage / "features.npz", version=FORMAT_VERSION, paths=names, features=features)
-    return {"pictures": len(paths), "width": features.shape[1], "features": out / "features.npz"}
+    return dict(
+        pictures=len(names),
+        width=features.shape[1],
+        features=out / "features.npz",
+        unreadable=reader.unreadable(),
+    )
 
 
 def reconstruct(model: Sequence[Any], pictures: Path, out: Path) -> dict[str, Any]:
@@ -46,10 +52,14 @@ def reconstruct(model: Sequence[Any], pictures: Path, out: Path) -> dict[str, An
 
     inferencer, paths = ReconstructionInferencer(*model), list_pictures(pictures)
     with new_results(out, "reconstruct", [pictures]) as stage:
-        for name, picture in zip(output_names(paths, pictures), inferencer(paths), strict=True):
-            (stage / name).parent.mkdir(parents=True, exist_ok=True)
-            Image.fromarray(picture).save(stage / f"{name}.png")
-    return {"pictures": len(paths), "folder": out}
+        reader = inferencer.reader(paths, skips=True)
+        drawings = inferencer(paths, reader=reader)
+        for name, drawing in zip(output_names(paths, pictures), drawings, strict=True):
+            if drawing is not None:
+                (stage / name).parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(drawing).save(stage / f"{name}.png")
+        count = len(reader.kept(paths))
+    return dict(pictures=count, folder=out, unreadable=reader.unreadable())
 
 
 def export(model: Sequence[Any], target: Path, shots: int | None) -> dict[str, Any]:

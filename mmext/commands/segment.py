@@ -8,13 +8,15 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-from mmext.data.images import read_image
 from mmext.inference import list_pictures
 from mmext.io.results import new_results, output_names
 from mmext_svf.apis import FewShotInferencer
+from mmext_svf.apis.inferencer import support_images
 from mmext_svf.core.pictures import overlay
 
 _PALETTE = np.vstack([[0, 0, 0], colormaps["tab10"](np.arange(255) % 10, bytes=True)[:, :3]])
+_BAND = 2**20  # pixels that are tinted at once
+_JPEG_SIDE = 65_500
 
 
 def segment(
@@ -24,31 +26,44 @@ def segment(
     out: Path,
 ) -> dict[str, Any]:
     """Write ``masks`` as palette PNGs, ``overlays``, and ``classes.txt`` for the values from 1."""
-    paths = list_pictures(queries)
-    label_maps = FewShotInferencer(*model)(paths, supports)
+    inferencer, paths = FewShotInferencer(*model), list_pictures(queries)
+    reader = inferencer.reader([*paths, *support_images(supports)], skips=True)
+    label_maps = inferencer(paths, supports, reader)
     given = [path for examples in supports.values() for pair in examples for path in pair]
-    found = np.zeros(len(supports) + 1, int)
+    found = np.zeros(256, int)
     with new_results(out, "segment", [queries, *given]) as stage:
         (stage / "classes.txt").write_text("".join(f"{name}\n" for name in supports), "utf-8")
         for path, name, labels in zip(paths, output_names(paths, queries), label_maps, strict=True):
-            _save(stage, name, read_image(path)[..., ::-1], labels)
-            found[np.unique(labels)] += 1
+            if labels is not None:
+                mask = Image.fromarray(labels)
+                mask.putpalette(_PALETTE.ravel().tolist())
+                found += np.array(mask.histogram()) > 0
+                _save(mask, stage / "masks" / f"{name}.png")
+                _save(_tinted(reader.read(path), labels), stage / "overlays" / f"{name}.jpg")
+        count = len(reader.kept(paths))
     classes = [
         dict(value=i, name=name, pictures=int(found[i])) for i, name in enumerate(supports, 1)
     ]
     return dict(
-        pictures=len(paths), classes=classes, masks=out / "masks", overlays=out / "overlays"
+        pictures=count,
+        classes=classes,
+        masks=out / "masks",
+        overlays=out / "overlays",
+        unreadable=reader.unreadable(),
     )
 
 
-def _save(folder: Path, name: str, picture: np.ndarray, labels: np.ndarray) -> None:
-    for label in np.unique(labels[labels > 0]):
-        picture = overlay(picture, labels == label, _PALETTE[label])
-    mask = Image.fromarray(labels)
-    mask.putpalette(_PALETTE.ravel().tolist())
-    for image, target in (
-        (mask, f"masks/{name}.png"),
-        (Image.fromarray(picture), f"overlays/{name}.jpg"),
-    ):
-        (folder / target).parent.mkdir(parents=True, exist_ok=True)
-        image.save(folder / target)
+def _tinted(image: np.ndarray, labels: np.ndarray) -> Image.Image:
+    """Tint a BGR image, overwriting it. One too long for a JPEG keeps every so many pixels."""
+    step = -(-max(labels.shape) // _JPEG_SIDE)
+    image, labels = image[::step, ::step], labels[::step, ::step]
+    rows = _BAND // labels.shape[1]
+    for top in range(0, len(labels), rows):
+        band, classes = image[top : top + rows], labels[top : top + rows]
+        band[:] = overlay(band[..., ::-1], classes > 0, _PALETTE[classes])
+    return Image.fromarray(image)
+
+
+def _save(image: Image.Image, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path)

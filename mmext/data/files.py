@@ -8,7 +8,11 @@ from pathlib import Path
 from mmext.messages import name_some
 
 IMAGE_SUFFIXES = (
+    ".avif",
     ".bmp",
+    ".heic",
+    ".heif",
+    ".hif",
     ".jfif",
     ".jpeg",
     ".jpg",

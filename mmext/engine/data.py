@@ -9,7 +9,9 @@ from mmengine.dataset import DefaultSampler
 from mmengine.registry import DATA_SAMPLERS, DATASETS, DefaultScope
 from torch.utils.data import Dataset
 
+from mmext.data.images import Rendering
 from mmext.engine.label_maps import fit_label_maps
+from mmext.engine.rendering import RunRendering
 from mmext.engine.sections import sections
 from mmext.engine.transforms import LoadPicture
 from mmext.seeding import seeded
@@ -63,5 +65,6 @@ def build_dataset(loader: dict[str, Any]) -> Any:
     fit_label_maps(dataset)
     if hasattr(dataset, "full_init"):
         dataset.full_init()
+    dataset = getattr(loader, "rendering", RunRendering(Rendering())).wrap(dataset)
     gets_seeds = loader["sampler"].get("type") == "SeededSampler"
     return SeededDataset(dataset) if gets_seeds and not hasattr(dataset, "takes_seeds") else dataset

@@ -8,14 +8,19 @@ from typing import Any
 import numpy as np
 import torch
 from mmengine import ConfigDict
+from mmengine.dataset import default_collate
 from torch import Tensor
+from tqdm import tqdm
 
-from mmext.inference import Inferencer, Pictures, list_pictures
+from mmext.data.reader import Reader
+from mmext.inference import Inferencer, Inputs, list_inputs
 from mmext.onnx import Normalised, export_onnx
 from mmext.seeding import seeded
 from mmext_mrmae.core.arch import get_arch
 from mmext_mrmae.core.picture import draw_pretext
 from mmext_mrmae.models.mrmae import DEFAULT_PREPROCESSOR
+
+_MOST_ELONGATED = 32
 
 
 class _ConvMAEInferencer(Inferencer):
@@ -25,6 +30,16 @@ class _ConvMAEInferencer(Inferencer):
         if "backbone.pos_embed" not in state:
             raise ValueError("These weights do not have our key names: run mmext convert first.")
         return super()._build(cfg, state)
+
+    def _prepare(self, image: np.ndarray | None) -> Any:
+        """Shorten a thin strip first: resizing it by its short edge could take any memory."""
+        steps = [type(step).__name__ for step in self.pipeline.transforms[:2]]
+        is_cropped = steps == ["ResizeEdge", "CenterCrop"]
+        if image is not None and is_cropped and self.pipeline.transforms[0].edge == "short":
+            height, width = shape = image.shape[:2]
+            top, left = np.maximum(np.subtract(shape, _MOST_ELONGATED * min(shape)) // 2, 0)
+            image = image[top : height - top, left : width - left]
+        return super()._prepare(image)
 
     def _transforms(self) -> list[Any]:
         if self.settings.pipeline:
@@ -42,10 +57,21 @@ class FeatureInferencer(_ConvMAEInferencer):
 
     model_types = ("MRMAE", "ImageClassifier")
 
-    def __call__(self, inputs: Pictures, batch_size: int = 32) -> Tensor:
-        """Return (pictures, C) features on the CPU, in the order of ``list_pictures``."""
-        batches = self.batches(list_pictures(inputs), batch_size)
-        return torch.cat([self.model.extract_feat(batch["inputs"])[-1].cpu() for batch in batches])
+    @torch.no_grad()
+    def __call__(
+        self, inputs: Inputs, batch_size: int = 32, reader: Reader | None = None
+    ) -> Tensor:
+        """Return (images, C) features on the CPU, in the order of ``list_inputs``.
+
+        Args:
+            reader: From ``self.reader``. If it skips files, the rows are those of its ``kept``.
+        """
+        images = list_inputs(inputs)
+        reader = reader or self.reader(images)
+        batches = self.batches(images, batch_size, reader)
+        rows = [self.model.extract_feat(batch["inputs"])[-1].cpu() for batch in batches]
+        reader.kept(images)  # names the bad files if there are no others
+        return torch.cat(rows)
 
     def export(self, path: Path) -> float:
         """Write the classifier as ONNX: ``images`` to ``probabilities``."""
@@ -75,9 +101,22 @@ class ReconstructionInferencer(_ConvMAEInferencer):
 
     model_types = ("MRMAE",)
 
-    def __call__(self, inputs: Pictures, seed: int = 0) -> Iterator[np.ndarray]:
-        """Yield an RGB picture for each input: itself, visible patches, attention, restoration."""
-        for batch in self.batches(list_pictures(inputs), 1):
-            with seeded(seed):
-                picture = draw_pretext(self.model.task, self.model.backbone, batch["inputs"])
-            yield picture
+    @torch.no_grad()
+    def __call__(
+        self, inputs: Inputs, seed: int = 0, reader: Reader | None = None
+    ) -> Iterator[np.ndarray | None]:
+        """Yield an RGB drawing for each input: itself, visible patches, attention, restoration.
+
+        Args:
+            reader: From ``self.reader``. A file that it skips gives None.
+        """
+        images = list_inputs(inputs)
+        reader = reader or self.reader(images)
+        for image in tqdm(images, unit="image", delay=2, leave=False):
+            sample = self._prepare(reader.attempt(image))
+            yield None if sample is None else self._draw(sample, seed)
+
+    def _draw(self, sample: dict[str, Any], seed: int) -> np.ndarray:
+        batch = self.model.data_preprocessor(default_collate([sample]))
+        with seeded(seed):
+            return draw_pretext(self.model.task, self.model.backbone, batch["inputs"])

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mmext.inference import Inferencer, Pictures, list_pictures
+from mmext.data.reader import Reader
+from mmext.inference import Inferencer, Inputs, Pictures, list_inputs, list_pictures
 from mmext.io.checkpoints import read_checkpoint, write_export
 from mmext.onnx import Normalised, export_onnx
 from mmext_spcl.core.clustering import Clustering
@@ -26,9 +27,15 @@ class ReIDInferencer(Inferencer):
     scope = "mmdet"
     model_types = ("SpCL",)
 
-    def __call__(self, inputs: Pictures, batch_size: int = 64) -> Tensor:
-        """Return (pictures, C) unit features on the CPU, in the order of ``list_pictures``."""
-        return torch.stack([*self._embed(list_pictures(inputs), batch_size)])
+    def __call__(
+        self, inputs: Inputs, batch_size: int = 64, reader: Reader | None = None
+    ) -> Tensor:
+        """Return (images, C) unit features on the CPU, in the order of ``list_inputs``."""
+        images = list_inputs(inputs)
+        reader = reader or self.reader(images)
+        rows = [*self._embed(images, batch_size, reader)]
+        reader.kept(images)  # names the bad files if there are no others
+        return torch.stack(rows)
 
     def search(
         self, queries: Pictures, gallery: Pictures, top: int = 10, index: Path | None = None
@@ -115,8 +122,11 @@ class ReIDInferencer(Inferencer):
                 write_export(index, dict(features=features, files=files), dict(model=model))
         return torch.stack([rows[stamp] for stamp in stamps])
 
-    def _embed(self, paths: list[Path], batch_size: int = 64) -> Iterator[Tensor]:
-        for batch in self.batches(paths, batch_size):
+    @torch.no_grad()
+    def _embed(
+        self, paths: list[Path], batch_size: int = 64, reader: Reader | None = None
+    ) -> Iterator[Tensor]:
+        for batch in self.batches(paths, batch_size, reader):
             samples = self.model.predict(batch["inputs"])
             yield from torch.stack([sample.pred_feature for sample in samples]).cpu()
 

@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmseg.structures import SegDataSample
+from PIL import Image
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from mmext.data.images import read_image
+from mmext.data.images import Source, is_path
 from mmext.data.masks import IGNORE, read_binary_mask
-from mmext.inference import Inferencer, Pictures, list_pictures
+from mmext.data.reader import Reader
+from mmext.inference import Inferencer, Inputs, list_inputs
 from mmext.io.checkpoints import StrPath
 from mmext.messages import name_some
 from mmext.onnx import export_onnx
 from mmext.shipped import CONFIGS
 from mmext_svf.core.heads import Supports
+from mmext_svf.core.labelling import label_map
 from mmext_svf.core.layers import Factored
 from mmext_svf.core.matching import AveragePool, resize
 from mmext_svf.core.ridge import RidgeHead
@@ -26,8 +28,8 @@ from mmext_svf.core.svf import merge_svf
 from mmext_svf.datasets.transforms import as_sample
 
 TRAINING_FREE = CONFIGS / "svf/own/ridge_dinov2-s_own.py"
-Examples = Sequence[tuple[StrPath, StrPath]]
-"""Pictures of one class, each with its binary mask."""
+Examples = Sequence[tuple[Source, Source]]
+"""Images of one class, each with its mask: a binary one, or a label map that has the class."""
 
 
 class FewShotInferencer(Inferencer):
@@ -47,14 +49,21 @@ class FewShotInferencer(Inferencer):
         if any(isinstance(layer, Factored) for layer in self.model.modules()):
             merge_svf(self.model.backbone).requires_grad_(False)
 
-    def __call__(self, queries: Pictures, supports: Mapping[str, Examples]) -> Iterator[np.ndarray]:
-        """Return an iterator of label maps at original size, in the order of ``list_pictures``.
+    @torch.no_grad()
+    def __call__(
+        self, queries: Inputs, supports: Mapping[str, Examples], reader: Reader | None = None
+    ) -> Iterator[np.ndarray | None]:
+        """Return an iterator of label maps at original size, in the order of ``list_inputs``.
 
         0 is background, and the classes count from 1 in the order of ``supports``. Where several
         claim a pixel, the surest has it. Each support and each query is encoded once.
+
+        Args:
+            reader: From ``self.reader``, for the supports and the queries. A query that it skips
+                gives None. Supports are never skipped.
         """
         if not 0 < len(supports) < IGNORE or not all(supports.values()):
-            raise ValueError(f"Give 1 to {IGNORE - 1} classes, each with a picture and its mask.")
+            raise ValueError(f"Give 1 to {IGNORE - 1} classes, each with an image and its mask.")
         known = list(self.classes or ())
         if self.model.base_learner is not None and not set(supports) <= set(known):
             warnings.warn(
@@ -62,12 +71,17 @@ class FewShotInferencer(Inferencer):
                 "one of them, give the supports its name.",
                 stacklevel=2,
             )
+        images = list_inputs(queries)
+        reader = reader or self.reader([*images, *support_images(supports)])
         encoded = [
-            (self._encode(examples), torch.tensor([known.index(name) if name in known else 0]))
+            (
+                self._encode(name, examples, reader),
+                torch.tensor([known.index(name) if name in known else 0], device=self.device),
+            )
             for name, examples in supports.items()
         ]
-        paths = tqdm(list_pictures(queries), unit="picture", delay=2, leave=False)
-        return (self._segment(path, encoded) for path in paths)
+        progress = tqdm(images, unit="image", delay=2, leave=False)
+        return (self._segment(image, encoded, reader) for image in progress)
 
     def export(self, path: Path, shots: int | None = None) -> float:
         """Write the segmentor as ONNX: ``query``, ``supports`` and ``support_masks`` to ``logits``.
@@ -103,35 +117,41 @@ class FewShotInferencer(Inferencer):
         pictures = torch.from_numpy(np.stack([sample["img"] for sample in samples]))
         return self.model.data_preprocessor.normalise(pictures.permute(0, 3, 1, 2))
 
-    def _encode(self, examples: Examples) -> Supports:
-        samples = []
-        for picture, path in examples:
-            mask = read_binary_mask(str(path), str(picture))
-            samples.append(self.pipeline(as_sample(read_image(picture), mask)))
-            if not (samples[-1]["gt_seg_map"] == 1).any():
-                raise ValueError(f"{path} marks nothing, or too little to see at the model's size.")
+    def _encode(self, name: str, examples: Examples, reader: Reader) -> Supports:
+        samples = [self._support(name, image, mask, reader) for image, mask in examples]
         masks = torch.from_numpy(np.stack([sample["gt_seg_map"] for sample in samples]))
         return self.model.encode_supports(self._tensor(samples)[None], masks[None].to(self.device))
 
-    def _segment(self, path: Path, classes: Sequence[tuple[Supports, Tensor]]) -> np.ndarray:
-        image = read_image(path)
+    def _support(self, name: str, image: Source, mask: Source, reader: Reader) -> dict[str, Any]:
+        pixels = reader.read(image)
+        # Only these can be stored turned, with a mask that is too.
+        fitted_to = image if is_path(image) or isinstance(image, Image.Image) else pixels
+        sample = self.pipeline(as_sample(pixels, read_binary_mask(mask, fitted_to, str(name))))
+        if not (sample["gt_seg_map"] == 1).any():
+            source = mask if is_path(mask) else f"A mask of '{name}'"
+            raise ValueError(f"{source} marks nothing, or too little to see at the model's size.")
+        return sample
+
+    @torch.no_grad()
+    def _segment(
+        self, query: Source, classes: Sequence[tuple[Supports, Tensor]], reader: Reader
+    ) -> np.ndarray | None:
+        if (image := reader.attempt(query)) is None:
+            return None
         fitted = self.pipeline(as_sample(image, np.zeros(image.shape[:2], np.uint8)))
-        meta = {key: fitted[key] for key in ("ori_shape", "content_shape")}
         features = self.model.encode_query(self._tensor([fitted]))
-        surest = torch.zeros(image.shape[:2], device=self.device)
-        labels = torch.zeros_like(surest, dtype=torch.uint8)
-        for label, (supports, own) in enumerate(classes, 1):
-            prediction = self.model.segment(*features, supports, own.to(self.device))
-            (sample,) = self.model.to_samples(
-                prediction, fitted["img_shape"], [SegDataSample(metainfo=meta)]
-            )
-            margin = sample.seg_logits.data.diff(dim=0)[0]
-            # The ridge's cut follows each class's best score, so its margins do not compare.
-            is_ridge = isinstance(self.model.decode_head, RidgeHead)
-            sureness = sample.seg_logits.data[1] if is_ridge else margin
-            labels = torch.where(sureness > surest, label * (margin > 0).byte(), labels)
-            surest = surest.maximum(sureness)
-        return labels.cpu().numpy()
+        rows, columns = fitted["content_shape"]
+        logits = []
+        for supports, own in classes:
+            coarse = self.model.segment(*features, supports, own).logits.float()
+            logits.append(resize(coarse, fitted["img_shape"])[0, :, :rows, :columns])
+        # The ridge's cut follows each class's best score, so its margins do not compare.
+        by_margin = not isinstance(self.model.decode_head, RidgeHead)
+        return label_map(logits, fitted["ori_shape"], by_margin)
+
+
+def support_images(supports: Mapping[str, Examples]) -> list[Source]:
+    return [image for examples in supports.values() for image, _ in examples]
 
 
 class _Episode(nn.Module):

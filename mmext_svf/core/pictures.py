@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 from torch import Tensor
 
@@ -12,8 +13,8 @@ _HEIGHT, _GAP, _HEADER = 192, 6, 18
 BLUE, ORANGE = (0, 114, 178), (230, 159, 0)
 
 
-def overlay(image: np.ndarray, mask: np.ndarray, colour: Sequence[int] = BLUE) -> np.ndarray:
-    """Tint an RGB picture where ``mask`` is true."""
+def overlay(image: np.ndarray, mask: np.ndarray, colour: ArrayLike = BLUE) -> np.ndarray:
+    """Tint an RGB image where ``mask`` is true, with one colour or with one for each pixel."""
     return np.where(mask[..., None], 0.4 * image + 0.6 * np.array(colour), image).astype(np.uint8)
 
 

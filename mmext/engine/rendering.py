@@ -1,0 +1,107 @@
+"""One rendering for all the images of a run, which its checkpoints keep."""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from mmengine.logging import print_log
+from torch.utils.data import Dataset
+
+from mmext.data.images import Rendering
+from mmext.data.reader import measured
+from mmext.data.value_ranges import FULL, ValueRange
+from mmext.io.checkpoints import meta_of
+
+KEY = "rendering"
+"""The entry in a checkpoint's ``meta``."""
+FORMAT_VERSION = 1
+OPTIONS = tuple(field.name for field in fields(Rendering))
+
+_RELEASED = Rendering(FULL, ignore_alpha=True, first_frame=True)
+
+
+@dataclass
+class RunRendering:
+    """
+    Attributes:
+        given: What the options say.
+        trained: The range that was measured on the first data set with 16-bit images.
+    """
+
+    given: Rendering
+    trained: ValueRange | None = None
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any], checkpoint: Any = None) -> "RunRendering":
+        """Take what ``options`` leave open from the checkpoint, if it records a rendering."""
+        stored = meta_of(checkpoint).get(KEY, {})
+        if stored.get("version", FORMAT_VERSION) > FORMAT_VERSION:
+            raise ValueError(
+                f"The checkpoint has format version {stored['version']}. Upgrade mmext."
+            )
+        chosen = {**stored, **{key: options[key] for key in OPTIONS if key in options}}
+        given = Rendering(**{key: chosen[key] for key in OPTIONS if key in chosen})
+        trained = None if "value_range" in options else stored.get("trained")
+        return cls(given, Rendering(trained).value_range)
+
+    @classmethod
+    def continuing(cls, options: Mapping[str, Any], checkpoint: Any) -> "RunRendering":
+        """As ``of``, but a run of the first release goes on reading as that did."""
+        meta = meta_of(checkpoint)
+        if KEY not in meta and {"cfg", "inference"} & meta.keys():
+            checkpoint = dict(meta=cls(_RELEASED).meta())
+        return cls.of(options, checkpoint)
+
+    def meta(self) -> dict[str, Any]:
+        return {KEY: dict(asdict(self.given), trained=self.trained, version=FORMAT_VERSION)}
+
+    def share(self, loader: Any) -> Any:
+        """Return a dataloader config whose data set ``build_dataset`` will pass to ``wrap``."""
+        return _SharingLoader(loader, self) if isinstance(loader, dict) else loader
+
+    def wrap(self, dataset: Any) -> Any:
+        """Return a data set that reads with this rendering."""
+        rendering = self.given
+        if not rendering.value_range:
+            rendering = measured(self.given, _files(dataset), self.trained)
+            if rendering.value_range != self.trained:
+                print_log(f"16-bit images have value_range={rendering.value_range}", "current")
+            self.trained = rendering.value_range
+        return dataset if rendering == Rendering() else RenderedDataset(dataset, rendering)
+
+
+class _SharingLoader(dict[str, Any]):
+    """Carries the rendering beside its keys, all of which mmengine would give to the loader."""
+
+    def __init__(self, loader: dict[str, Any], rendering: RunRendering) -> None:
+        super().__init__(loader)
+        self.rendering = rendering
+
+
+class RenderedDataset(Dataset):
+    """Gives its ``rendering`` to each ``read_image`` that a data set or its pipeline calls."""
+
+    def __init__(self, dataset: Any, rendering: Rendering) -> None:
+        self.dataset = dataset
+        self.rendering = rendering
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def __getitem__(self, item: Any) -> Any:
+        with self.rendering.applied():
+            return self.dataset[item]
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "dataset":  # while it is being unpickled
+            raise AttributeError(name)
+        found = getattr(self.dataset, name)
+        return self.rendering.applied()(found) if inspect.ismethod(found) else found
+
+
+def _files(dataset: Any) -> list[str]:
+    if hasattr(dataset, "pictures"):
+        return dataset.pictures
+    rows = range(len(dataset) if hasattr(dataset, "get_data_info") else 0)
+    return [path for row in rows if (path := dataset.get_data_info(row).get("img_path"))]
