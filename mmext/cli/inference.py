@@ -1,4 +1,4 @@
-"""The commands that take a checkpoint and pictures."""
+"""The commands that take a checkpoint and images."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +17,7 @@ from mmext.cli.options import (
 )
 
 app = typer.Typer()
-Pictures = Annotated[Path, typer.Argument(exists=True, help="A picture or a folder of them.")]
+Pictures = Annotated[Path, typer.Argument(exists=True, help="An image or a folder of them.")]
 Out = Annotated[Path, typer.Option(help="A new or empty folder, or this command's from before.")]
 
 
@@ -27,11 +27,11 @@ def segment(
         list[Path],
         typer.Argument(
             metavar="[WEIGHTS] QUERIES",
-            help="A checkpoint or a run's work directory, then a picture or a folder of them.",
+            help="A checkpoint or a run's work directory, then an image or a folder of them.",
         ),
     ],
-    image: Annotated[list[Path], typer.Option(help="A support picture; repeat it.")],
-    mask: Annotated[list[Path], typer.Option(help="Its binary mask, one for each --image.")],
+    image: Annotated[list[Path], typer.Option(help="A support image; repeat it.")],
+    mask: Annotated[list[Path], typer.Option(help="Its mask or label map, one for each --image.")],
     name: Annotated[
         list[str] | None, typer.Option(help="Its class, one for each --image. Default: one class.")
     ] = None,
@@ -41,7 +41,7 @@ def segment(
     device: Device = None,
     as_json: Json = False,
 ) -> None:
-    """Segment the classes that a few pictures and masks show; writes label maps and overlays.
+    """Segment the classes that a few images and masks show; writes label maps and overlays.
 
     Without WEIGHTS it matches DINOv2 features, which needs no training.
 
@@ -49,12 +49,12 @@ def segment(
     """
     *weights, queries = paths
     if len(weights) > 1:
-        raise ValueError("Give the queries as one picture or one folder.")
+        raise ValueError("Give the queries as one image or one folder.")
     is_run = any(queries.glob("*.pth")) or any(queries.glob("fold*/*.pth"))
     if not weights and (is_run or queries.suffix in (".pth", ".safetensors")):
         raise ValueError(f"{queries} holds weights: give the queries after it.")
     if not queries.exists():
-        raise FileNotFoundError(f"There is no picture or folder {queries}.")
+        raise FileNotFoundError(f"There is no image or folder {queries}.")
     names = name or ["object"] * len(image)
     if not len(image) == len(mask) == len(names):
         raise ValueError("Give one --mask for each --image, and one --name for each or for none.")
@@ -150,7 +150,7 @@ def reconstruct(
     device: Device = None,
     as_json: Json = False,
 ) -> None:
-    """Draw what a pre-trained MR-MAE sees of each picture, and what it restores.
+    """Draw what a pre-trained MR-MAE sees of each image, and what it restores.
 
     Example: mmext reconstruct work_dirs/run photos
     """

@@ -15,13 +15,12 @@ import numpy as np
 import pillow_avif  # noqa: F401  (conda-forge's Pillow is built without AVIF)
 import pillow_heif
 from PIL import ExifTags, Image, ImageSequence
+from PIL.JpegImagePlugin import JpegImageFile
 
 from mmext.data.arrays import as_pixels, is_16_bit
 from mmext.data.transparency import background
 from mmext.data.value_ranges import FULL, ValueRange, count_values, to_8_bits, used_range
 from mmext.data.wide import is_wide_colour, is_wide_grey, wide_pixels
-
-pillow_heif.register_heif_opener()
 
 MAX_PIXELS = 250_000_000
 """Above the 200 megapixels of the largest phone cameras."""
@@ -34,6 +33,15 @@ _BAND = 2**22  # pixels that are converted at once
 _ANIMATED = ("AVIF", "GIF", "PNG", "WEBP")  # a phone's MPO or HEIC has one main image
 _DAMAGE = (EOFError, OSError, RuntimeError, SyntaxError, ValueError, struct.error, cv2.error)
 _PILLOW_LIMIT = threading.RLock()
+
+
+def _read_dpi(image: JpegImageFile, read: Any = JpegImageFile._read_dpi_from_exif) -> None:
+    with suppress(IndexError):  # from a mistyped resolution, for which Pillow refuses the photo
+        read(image)
+
+
+JpegImageFile._read_dpi_from_exif = _read_dpi  # type: ignore[method-assign,assignment]
+pillow_heif.register_heif_opener()
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import numpy as np
 from PIL import Image
 
 _SIDE = 1024  # of the sample that decides
+_NEIGHBOURS = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))
 _LIGHT, _DARK = 208, 48
 _TELLING = 0.2  # the share of a drawing that must not vanish
 
@@ -20,7 +21,7 @@ def background(image: Image.Image) -> str | None:
     if alpha.min() == alpha.max() and (size == image.size or not alpha.max()):
         return None
     drawn = alpha > alpha.max() // 2
-    rim = drawn & (cv2.erode(alpha, np.ones((3, 3), np.uint8)) <= alpha.max() // 2)
+    rim = drawn & (cv2.erode(alpha, _NEIGHBOURS) <= alpha.max() // 2)
     if not rim.any():
         return "white"
     # White inside a dark outline shows on white, and so does a photo with a white fringe.

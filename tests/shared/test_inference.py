@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from html.parser import HTMLParser
 from pathlib import Path
@@ -12,18 +13,21 @@ import pytest
 import torch
 from mmengine.registry import DefaultScope
 from PIL import Image
+from torch.nn import functional as F
 from torch.testing import assert_close
 from typer.testing import CliRunner
 
 from benchmarks.dense_spcl import same_partition
 from mmext.cli import app
 from mmext.commands.convert import convert
+from mmext.data.files import list_files
 from mmext.data.images import read_image
 from mmext.demo.scenes import CLASSES
-from mmext_mrmae.apis import FeatureInferencer
+from mmext_mrmae.apis import FeatureInferencer, ReconstructionInferencer
 from mmext_spcl import pseudo_labels
 from mmext_spcl.apis import ReIDInferencer
 from mmext_svf.apis import FewShotInferencer
+from mmext_svf.core.labelling import label_map
 from tests.helpers import make_runner
 from tests.mrmae.small import FINETUNE
 from tests.svf import small as svf
@@ -115,6 +119,120 @@ def test_segment_gives_the_runners_mask_and_joins_classes(runs):
     np.testing.assert_array_equal(joined > 0, (alone | other) > 0)
     assert (joined[(other > 0) & (alone == 0)] == 2).all()
     assert (joined[(other == 0) & (alone > 0)] == 1).all()
+
+
+def support_of(scenes):
+    labels = np.asarray(Image.open(scenes / "masks/val/000.png"))
+    return scenes / "images/val/000.jpg", labels, int(labels[labels > 0][0])
+
+
+def in_memory(path):
+    rgb = np.asarray(Image.open(path))
+    return [Image.open(path), rgb, (torch.tensor(rgb).permute(2, 0, 1) / 255).requires_grad_()]
+
+
+@pytest.mark.parametrize(
+    ("method", "kind"), [("mrmae", FeatureInferencer), ("spcl", ReIDInferencer)]
+)
+def test_images_in_memory_give_their_files_features_without_autograd(runs, crops, method, kind):
+    inferencer, paths = kind(runs[method].work_dir), sorted(crops.iterdir())[:2]
+    inferencer.model.requires_grad_(True)
+    expected = inferencer(paths)
+    for first, second in zip(*map(in_memory, paths), strict=True):
+        assert_close(inferencer([first, second]), expected)
+        assert_close(inferencer(first), expected[:1])
+    assert_close(found := inferencer(torch.stack([first, second])), expected)
+    assert not found.requires_grad
+
+
+def test_supports_may_be_in_memory_and_their_masks_label_maps(runs, scenes):
+    inferencer, (path, labels, value) = FewShotInferencer(runs["svf"].work_dir), support_of(scenes)
+    Image.fromarray(own := labels == value).save("own.png")
+    (expected,) = inferencer(path, dict(a=[(path, "own.png")]))
+    assert 0 < expected.mean() < 1
+    masks = Image.fromarray(own), own, torch.tensor(own)[None].float()
+    for image, mask in zip(in_memory(path), masks, strict=True):
+        np.testing.assert_array_equal(*inferencer(image, dict(a=[(image, mask)])), expected)
+    np.testing.assert_array_equal(*inferencer(path, {str(value): [(path, labels)]}), expected)
+
+
+def test_iterators_run_without_autograd_and_leave_it_on_for_the_caller(runs, scenes):
+    path, labels, value = support_of(scenes)
+    for inferencer, more in (
+        (FewShotInferencer(runs["svf"].work_dir), [dict(a=[(path, labels == value)])]),
+        (ReconstructionInferencer(runs["mrmae"].work_dir), []),
+    ):
+        inside = set()
+        for layer in inferencer.model.requires_grad_(True).modules():
+            layer.register_forward_hook(lambda *_, seen=inside: seen.add(torch.is_grad_enabled()))
+        between = [torch.is_grad_enabled() for _ in inferencer([path] * 2, *more)]
+        assert (inside, between) == ({False}, [True, True])
+
+
+@pytest.mark.parametrize("command", ["embed", "reconstruct", "segment"])
+def test_damaged_files_cost_no_other_result(runs, scenes, command):
+    path, labels, value = support_of(scenes)
+    Image.fromarray(labels == value).save("own.png")
+    options = ["--image", path, "--mask", "own.png"] * (command == "segment")
+    call = [command, runs["svf" if options else "mrmae"].work_dir, "in", *options]
+    Path("in").mkdir()
+    for name in "02":
+        shutil.copy(scenes / f"images/val/00{name}.jpg", f"in/{name}.jpg")
+    mmext(*call, "--out", "clean")
+    Path("in/1.jpg").write_bytes(path.read_bytes()[:-50])
+    Path("in/3.png").symlink_to("gone")
+    for flags in ([], ["--json"]):
+        result = CliRunner().invoke(app, [*map(str, call), "--out", "out", *flags])
+        assert result.exit_code == 1
+        assert re.findall(r"Cannot read (\S+):", result.stderr) == ["in/1.jpg", "in/3.png"]
+    printed = json.loads(result.stdout)
+    assert (printed["pictures"], len(printed["unreadable"])) == (2, 2)
+    clean, found = (
+        {name: Path(out, name).read_bytes() for name in list_files(Path(out))}
+        for out in ("clean", "out")
+    )
+    assert found == clean
+    for name in "02":
+        Path(f"in/{name}.jpg").unlink()
+    assert re.search(r"No image.*1\.jpg.*3\.png", mmext(*call, "--out", "out", fails=True))
+
+
+def test_python_raises_where_rows_would_not_line_up(runs, crops):
+    (crops / "bad.jpg").touch()
+    with pytest.raises(ValueError, match=r"Cannot read .*bad\.jpg"):
+        FeatureInferencer(runs["mrmae"].work_dir)(crops)
+
+
+def test_supports_and_queries_of_12_bits_share_a_scale(runs, scenes):
+    inferencer, (path, labels, value) = FewShotInferencer(runs["svf"].work_dir), support_of(scenes)
+    bright, seen = np.asarray(Image.open(path)), []
+    inferencer.model.backbone.register_forward_pre_hook(lambda _, args: seen.append(args[0]))
+    for support, query in (
+        (bright, bright // 8),
+        (bright * np.uint16(16), bright // 8 * np.uint16(16)),
+    ):
+        list(inferencer(query, dict(a=[(support, labels == value)])))
+    assert_close(seen[2:], seen[:2])
+
+
+def test_label_maps_in_tiles_are_those_of_the_whole_image():
+    logits = torch.randn(3, 2, 7, 9)
+    background, foreground = F.interpolate(logits, (1100, 2100), mode="bilinear").unbind(1)
+    margins = torch.cat([torch.zeros(1, 1100, 2100), foreground - background])
+    assert (label_map(list(logits), (1100, 2100)) != margins.max(0)[1].numpy()).mean() < 1e-5
+
+
+def test_a_thin_strip_is_embedded_and_segmented(runs, scenes):
+    strip = np.zeros((2, 200_000, 3), np.uint8)
+    strip[:, 99_000:101_000] = 200
+    features = FeatureInferencer(runs["mrmae"].work_dir)([strip, np.full((8, 8, 3), 200, np.uint8)])
+    assert_close(*features)
+    path, labels, value = support_of(scenes)
+    Image.fromarray(labels == value).save("own.png")
+    Image.fromarray(strip).save("a.png")
+    result = mmext("segment", runs["svf"].work_dir, "a.png", "--image", path, "--mask", "own.png")
+    assert Image.open(Path(result["masks"], "a.png")).size == (200_000, 2)
+    assert Image.open(Path(result["overlays"], "a.jpg")).size == (50_000, 1)
 
 
 def test_search_ranks_by_cosine_and_keeps_names_as_text(runs, crops):
