@@ -53,6 +53,10 @@ class RunRendering:
             checkpoint = dict(meta=cls(_RELEASED).meta())
         return cls.of(options, checkpoint)
 
+    def start_anew(self, options: Mapping[str, Any]) -> None:
+        """Forget the checkpoint: a new run takes only its weights."""
+        self.given, self.trained = self.of(options).given, None
+
     def meta(self) -> dict[str, Any]:
         return {KEY: dict(asdict(self.given), trained=self.trained, version=FORMAT_VERSION)}
 
