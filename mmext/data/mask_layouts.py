@@ -169,17 +169,23 @@ def find_layout(
 def _mask_folders(root: Path, images: list[str]) -> dict[str, tuple[Path, Path]]:
     """Return each split's folders of images and of masks. A test split may have no masks."""
     known = {name.lower() for name in _MASK_FOLDERS}
-    ending = [name for name in images if os.path.splitext(name)[0].endswith(_MASK_ENDING)]
+    stems = {os.path.splitext(name)[0] for name in images}
+    ending = [stem for stem in stems if stem + _MASK_ENDING in stems]
     if not ending and not any(known.intersection(name.lower().split("/")) for name in images):
         return {}
-    found, bare = {}, []
+    places = {root / place for place in set(map(os.path.dirname, ending))}
+    found: dict[str, tuple[Path, Path]] = {}
+    bare = []
     for split, folder in find_splits(root, annotated=True).items():
         # All may lie in one folder under the root, as when an archive was unpacked there.
         top = folder.parent.parent if len(folder.relative_to(root).parts) > 2 else root
         candidates = (beside(top, folder, name) for name in _MASK_FOLDERS)
         masks = next((path for path in candidates if path and has_images(path)), None)
-        if masks or any((root / name).is_relative_to(folder) for name in ending):
-            found[split] = folder, masks or folder
+        if masks:
+            found[split] = folder, masks
+        elif among := [place for place in places if place.is_relative_to(folder)]:
+            shared = Path(os.path.commonpath(among))
+            found[split] = shared, shared
         elif split != "test":
             bare.append(str(folder))
     if found and bare:

@@ -1,17 +1,15 @@
 """Reading masks as people save them."""
 
-import os
 import re
 import warnings
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageColor, ImageOps
 
-from mmext.data.images import open_image
+from mmext.data.images import Source, is_path, open_image
 from mmext.data.legends import Colour, Legend, find_legend
 from mmext.data.paint import count_colours, flat_colours, has_colour, nearer_to, without_alpha
 from mmext.messages import name_some
@@ -20,9 +18,6 @@ IGNORE = 255
 """The label of pixels that are neither trained on nor scored."""
 
 WHITE = "#ffffff"
-
-Source = Any
-"""A path, an array, a tensor or a PIL image."""
 
 _VOC_VOID = (224, 224, 192)
 _SURROUNDS = 0.75  # of the border: the colour that has more may well be the background
@@ -74,9 +69,9 @@ def read_binary_mask(
         foreground = name
     if foreground not in (None, WHITE):
         return _pick(image, foreground, source)
-    place = Path(mask).absolute() if _is_path(mask) else Path()
+    place = Path(mask).absolute() if is_path(mask) else Path()
     if name and not legend:
-        with suppress(ValueError):  # a file of that name may be for something else
+        with suppress(OSError, ValueError):  # a file of that name may be for something else
             legend = find_legend(*place.parents[:3])
     labelled = _by_legend(image, legend, name) if legend and name in legend.names else None
     if labelled is not None and (labelled == 1).any():
@@ -96,14 +91,19 @@ def read_binary_mask(
         raise
 
 
-def upright_size(picture: Source) -> tuple[tuple[int, int], int]:
-    """Return the width and height that viewers show, and the EXIF orientation."""
-    if _is_path(picture):
+def upright_size(picture: Source, header_only: bool = False) -> tuple[tuple[int, int], int]:
+    """Return the width and height that viewers show, and the EXIF orientation.
+
+    Args:
+        header_only: Do not decode a PNG for the rare orientation that comes after its pixels.
+    """
+    if is_path(picture):
         with open_image(picture) as image:
-            return upright_size(image)
+            return upright_size(image, header_only)
     if isinstance(picture, Image.Image):
-        turn = picture.getexif().get(ExifTags.Base.Orientation, 1)
-        turn = turn if turn in range(1, 9) else 1
+        exif = Image.Image.getexif(picture) if header_only else picture.getexif()
+        turn = exif.get(ExifTags.Base.Orientation, 1)
+        turn = int(turn) if turn in range(1, 9) else 1
         swaps = turn > 4 and picture.format != "TIFF"  # which Pillow itself turns
         return (picture.size[::-1] if swaps else picture.size), turn
     height, width = picture.shape[:2] if isinstance(picture, np.ndarray) else picture.shape[-2:]
@@ -132,21 +132,26 @@ def align(mask: Image.Image, picture: Source, source: str) -> Image.Image:
     return mask
 
 
-def _is_path(source: Source) -> bool:
-    return isinstance(source, str | os.PathLike)
-
-
 def _describe(source: Source, what: str) -> str:
-    return str(source) if _is_path(source) else f"the given {what}"
+    return str(source) if is_path(source) else f"the given {what}"
 
 
 def _open(mask: Source, picture: Source) -> Image.Image:
-    if _is_path(mask):
+    if is_path(mask):
         with open_image(mask) as image:
+            if _has_pages(image) and not _has_pages(picture):
+                raise ValueError(f"{mask} has several pages. Save the classes in one label map.")
             image.load()
     else:
         image = mask if isinstance(mask, Image.Image) else _from_array(mask)
     return align(image, picture, _describe(mask, "mask"))
+
+
+def _has_pages(source: Source) -> bool:
+    if is_path(source):
+        with open_image(source) as image:
+            return _has_pages(image)
+    return getattr(source, "format", None) == "TIFF" and source.is_animated
 
 
 def _from_array(mask: Source) -> Image.Image:
@@ -265,7 +270,7 @@ def _pick(image: Image.Image, wanted: object, source: str) -> np.ndarray:
             raise ValueError(
                 f"{source} is in colour: give a colour such as '#ff0000', not {wanted}."
             )
-        return _only(values, int(wanted))
+        return _only(values, int(str(wanted)))
     colour = ImageColor.getrgb(str(wanted))[:3]
     pixels = without_alpha(image, keep_colours=True)
     return nearer_to(pixels, colour, flat_colours(pixels))

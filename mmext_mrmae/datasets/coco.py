@@ -57,7 +57,7 @@ class NamedCocoDataset(BaseDetDataset):
         **kwargs: Any,
     ) -> None:
         names = [classes] if isinstance(classes, str | int) else classes or []
-        source = dict(
+        source: dict[str, Any] = dict(
             data_root=str(data_root or ""),
             ann_file=str(ann_file),
             images=(data_prefix or {}).get("img", ""),

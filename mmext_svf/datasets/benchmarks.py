@@ -129,7 +129,7 @@ class Fss1000(Collection):
         self.own = labels[split]
 
     def list_items(self) -> list[MaskedImage]:
-        items = []
+        items: list[MaskedImage] = []
         for label, name in zip(self.own, self.names(self.own), strict=True):
             for number in range(1, 11):
                 stem = self.root / name / str(number)

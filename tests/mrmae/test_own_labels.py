@@ -99,6 +99,14 @@ def test_upernet_reads_every_export(tmp_path, layout):
     np.testing.assert_array_equal(val[0]["data_samples"].gt_sem_seg.data[0], label_map(4))
 
 
+def test_upernet_holds_out_of_a_lone_train_folder(tmp_path):
+    exports.roboflow_masks(tmp_path, "train", range(9))
+    write_image(tmp_path / "previews/0.jpg", 0)
+    _, train, val = build(UPERNET, tmp_path)
+    assert train.metainfo["classes"] == ("background", *NAMES)
+    assert sorted(paths(train) + paths(val)) == sorted(map(str, tmp_path.glob("train/*.jpg")))
+
+
 def write_voc_layout(root, values):
     for split, numbers in SPLITS.items():
         write(root / f"ImageSets/Segmentation/{split}.txt", "\n".join(map(str, numbers)))

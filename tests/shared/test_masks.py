@@ -94,6 +94,17 @@ def test_masks_follow_a_turned_photo(tmp_path, drawn_upright):
     np.testing.assert_array_equal(read_binary_mask(tmp_path / "a.png", tmp_path / "a.jpg"), upright)
 
 
+def test_tiff_masks_are_turned_and_lose_no_page(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    image = Image.fromarray(SHAPE)
+    image.save(path := tmp_path / "a.tif", exif=exif)
+    np.testing.assert_array_equal(read_label_map(path, path, 1), np.rot90(SHAPE, -1))
+    image.save(path, save_all=True, append_images=[image])
+    with pytest.raises(ValueError, match=r"a\.tif has several pages"):
+        read_label_map(path, image, 1)
+
+
 def disc(colour, ground, mode="RGB", other=None):
     """A disc with smoothed edges, and perhaps a bar of another colour."""
     image = Image.new(mode, (384, 256), ground)

@@ -15,7 +15,9 @@ def fit_to_image(image: AnnotatedImage) -> None:
     Raises:
         ValueError: If the image cannot be opened, or has another size than its annotations.
     """
-    (width, height), turn = upright_size(image.path)
+    (width, height), turn = upright_size(image.path, header_only=True)
+    if (image.height, image.width) == (width, height) != (height, width):
+        (width, height), turn = upright_size(image.path)
     stated = (image.width or width, image.height or height)
     drawn_on_stored = stated != (width, height)
     if drawn_on_stored and (turn < 5 or stated != (height, width)):

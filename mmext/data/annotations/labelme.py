@@ -47,10 +47,10 @@ def _outline(shape: dict[str, Any], height: int, width: int) -> shapes.Outline:
         centre, rim = np.array(points).view(complex)
         return [(centre + abs(rim - centre) * _CIRCLE).view(float).tolist()]
     if kind == "mask":
-        canvas = Image.new("1", (width, height))
+        canvas, corner = Image.new("1", (width, height)), (round(points[0]), round(points[1]))
         try:
             patch = Image.open(io.BytesIO(base64.b64decode(shape["mask"])))
-            canvas.paste(Image.fromarray(np.asarray(patch) > 0), tuple(map(round, points[:2])))
+            canvas.paste(Image.fromarray(np.asarray(patch) > 0), corner)
         except OSError:
             raise ValueError("its mask is damaged") from None
         return shapes.encode(np.asarray(canvas))

@@ -90,7 +90,7 @@ class FileIndex:
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:
-        found = defaultdict(list)
+        found: dict[str, list[str]] = defaultdict(list)
         for place, images in self._by_place.items():
             found[place[-1]] += images
         return found

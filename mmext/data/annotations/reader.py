@@ -192,7 +192,8 @@ class AnnotationReader:
         if kind == "yolo":
             if not near:
                 raise ValueError(f"{path} annotates no image in {self.root}.")
-            image = parse_yolo(path, upright_size(self.index.only(near, path))[0], self.yolo)
+            size, _ = upright_size(self.index.only(near, path), header_only=True)
+            image = parse_yolo(path, size, self.yolo)
         elif kind == "voc":
             image = _parsed(path, lambda p: parse_voc(ElementTree.parse(p).getroot(), p))
         else:
