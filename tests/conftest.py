@@ -1,6 +1,10 @@
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from threading import Thread
+
 import open_clip
 import pytest
 import torch
+from mmengine.device import utils as device_utils
 
 from mmext.demo.people import write_market_layout
 from mmext.demo.scenes import write_masks, write_objects
@@ -28,6 +32,33 @@ def _unformatted_configs():
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def on_cpu(monkeypatch):
+    """For exact comparisons, which a GPU's kernels and random numbers would spoil."""
+    monkeypatch.setattr(device_utils, "DEVICE", "cpu")
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves its ``files`` on loopback and notes the ``requests``. The download cache is empty."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            own.requests.append(self.path)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(own.files.get(self.path[1:], b""))
+
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch_home"))
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with HTTPServer(("127.0.0.1", 0), Handler) as own:
+        own.files, own.requests = {}, []
+        own.url = lambda name: f"http://127.0.0.1:{own.server_port}/{name}"
+        Thread(target=own.serve_forever, args=(0.01,), daemon=True).start()
+        yield own
+        own.shutdown()
 
 
 @pytest.fixture(scope="session")

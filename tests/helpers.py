@@ -1,4 +1,6 @@
 import copy
+import multiprocessing
+import socket
 import subprocess
 import sys
 import uuid
@@ -8,11 +10,18 @@ from pathlib import Path
 import pytest
 import torch
 from mmengine import Config
+from mmengine.hooks import Hook
 from mmengine.registry import RUNNERS
 from torch.profiler import profile
 
+from mmext.io.checkpoints import read_checkpoint
+
 REPO = Path(__file__).parents[1]
 GOLDEN = REPO / "tests" / "golden"
+PROCESSES = multiprocessing.get_context("forkserver")
+PROCESSES.set_forkserver_preload(
+    [__name__, *(f"mmext_{m}.plugin" for m in ("mrmae", "svf", "spcl"))]
+)
 DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
@@ -42,6 +51,33 @@ def run_script(script, *args, succeeds=True):
 
 def assert_same_tensors(first, second):
     torch.testing.assert_close(dict(first), dict(second), rtol=0, atol=0)
+
+
+def assert_same_training_state(first, second):
+    first, second = read_checkpoint(first), read_checkpoint(second)
+    assert first["meta"]["iter"] == second["meta"]["iter"]
+    assert_same_tensors(first["state_dict"], second["state_dict"])
+    assert_same_tensors(first["optimizer"]["state"], second["optimizer"]["state"])
+    assert_same_tensors(*(run.get("ema_state_dict", {}) for run in (first, second)))
+
+
+class Stop(Hook):
+    def before_train_epoch(self, runner):
+        if runner.epoch == 1:
+            raise KeyboardInterrupt
+
+
+def stopped(config, folder, options=None):
+    runner = make_runner(config, folder, options)
+    runner.register_hook(Stop())
+    with pytest.raises(KeyboardInterrupt):
+        runner.train()
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
 
 
 def assert_all_get_gradients(model):

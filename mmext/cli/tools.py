@@ -28,14 +28,19 @@ def convert(
     source: Weights,
     target: Annotated[Path, typer.Argument(help="The .safetensors file to write.")],
     num_heads: Annotated[int | None, typer.Option(help="Of an authors' ConvMAE.")] = None,
+    trust_checkpoint: Annotated[
+        bool, typer.Option("--trust-checkpoint", help="Let the file run code while it loads.")
+    ] = False,
 ) -> None:
     """Convert the authors' ConvMAE, SpCL, PFENet or BAM file, or strip ours for sharing.
 
     Example: mmext convert convmae_base.pth base.safetensors
     """
     from mmext.commands.convert import convert
+    from mmext.io.checkpoints import trusting
 
-    report = convert(source, target, num_heads)
+    with trusting(trust_checkpoint):
+        report = convert(source, target, num_heads)
     print(f"{source}: {report.kind}")
     for name, size in report.sizes.items():
         print(f"  {name}: {size}")

@@ -8,11 +8,14 @@ from typing import Any
 
 from torch import Tensor
 
-from mmext.io.checkpoints import read_checkpoint, write_export
-from mmext.io.weights import likely_prefix, under_prefix, weights_of
+from mmext.io.checkpoints import meta_of, read_checkpoint, write_export
+from mmext.io.weights import likely_prefix, under_prefix, weights_entry, weights_of
+from mmext.messages import name_some
 
 _CLASS_KEYS = ("classes", "base_classes", "novel_classes", "novel_images")
-_LOCAL_FILES = ("base_checkpoint", "checkpoint")
+# What only the authors' training losses use.
+_CONVMAE_PRETEXT = ("decoder_", "mask_token", "norm.", "stage1_output_", "stage2_output_")
+_SPCL_PRETEXT = ("classifier.",)
 
 
 @dataclass
@@ -31,7 +34,10 @@ class Conversion:
 
 
 def convert(source: Path, target: Path, num_heads: int | None = None) -> Conversion:
-    """Write ``source`` in our key names to ``target``, which must not exist yet."""
+    """Write ``source`` in our key names to ``target``, which must not exist yet.
+
+    No weight that an output depends on is dropped: one that we have no place for is an error.
+    """
     if target.suffix != ".safetensors":
         raise ValueError(f"The result's name must end in .safetensors; got {target}.")
     if target.exists():
@@ -39,22 +45,24 @@ def convert(source: Path, target: Path, num_heads: int | None = None) -> Convers
     checkpoint = read_checkpoint(source)
     state = weights_of(checkpoint, source)
     meta = {}
-    if under_prefix(state, "backbone.") and "meta" in checkpoint:
+    if under_prefix(state, "backbone.") and meta_of(checkpoint):
         result, report = _strip(state)
         meta = _shareable(checkpoint)
         if under_prefix(state, "task."):
-            report.notes.append("Teachers are not stored: reconstruct downloads them by name.")
+            report.notes.append(
+                "Teachers are not stored: reconstruct loads them by name or file name."
+            )
     elif any("blocks3.0." in key for key in state):
         result, report = _from_convmae(state, source, num_heads)
     elif under_prefix(state, "base.0."):
-        result, report = _from_spcl(state)
+        result, report = _from_spcl(state, source)
     elif under_prefix(state, "layer0."):
         result, report = _from_few_shot(state)
     else:
         raise ValueError(f"{source} is no ConvMAE, SpCL, PFENet, BAM or mmext checkpoint.")
-    if not isinstance(next(iter(checkpoint.values())), Tensor):
-        report.dropped += [key for key in checkpoint if key not in ("state_dict", "model", "meta")]
-    write_export(target, result, {**meta, "kind": report.kind, "sizes": report.sizes})
+    if entry := weights_entry(checkpoint, source):
+        report.dropped += [str(key) for key in checkpoint if key not in (entry, "meta")]
+    write_export(target, result, {**meta, "kind": report.kind, "sizes": report.sizes}, new=True)
     return report
 
 
@@ -71,6 +79,7 @@ def _strip(state: dict[str, Tensor]) -> tuple[dict[str, Tensor], Conversion]:
 
 def _shareable(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     """Keep the class names and what inference needs of the config, without the owner's paths."""
+    from mmext.engine import record
     from mmext.engine.inference_settings import inference_settings
     from mmext.engine.sections import sections
 
@@ -78,11 +87,27 @@ def _shareable(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     classes = {k: v for k, v in meta.get("dataset_meta", {}).items() if k in _CLASS_KEYS}
     settings = inference_settings(checkpoint) if meta.get("cfg") or meta.get("inference") else None
     for section in sections(settings):
-        section.update(dict.fromkeys(section.keys() & _LOCAL_FILES))
+        section.update(dict.fromkeys(section.keys() & {"base_checkpoint", "init_cfg"}))
         section.pop("partners", None)
+        if section.get("checkpoint"):  # without it, a teacher would silently be the hub's
+            section["checkpoint"] = Path(section["checkpoint"]).name
         if isinstance(section.get("pretrained"), str) and re.search(r"[/.]", section["pretrained"]):
             section["pretrained"] = False
-    return {"dataset_meta": classes, "inference": settings and repr(settings)}  # JSON has no tuples
+    shared = {
+        "dataset_meta": classes,
+        "inference": settings and repr(settings),
+    }  # JSON has no tuples
+    if own := record.record_of(checkpoint):
+        shared[record.KEY] = {key: own[key] for key in ("version", "dataset_options")}
+    return shared
+
+
+def _check_dropped(dropped: list[str], harmless: tuple[str, ...], source: Path) -> None:
+    if needed := [key for key in dropped if not key.startswith(harmless)]:
+        raise ValueError(
+            f"{source} also holds {name_some(needed)}, which our model has no place for. Without "
+            "them its outputs could differ, so nothing was written."
+        )
 
 
 def _from_convmae(
@@ -92,34 +117,40 @@ def _from_convmae(
 
     backbone = checkpoint.backbone_in(state, source, None, num_heads)
     arch = checkpoint.build_backbone(backbone, source).arch
-    heads = {"fc_norm.": "neck.fc_norm.", "head.": "head.fc."}
-    result = {f"backbone.{key}": value for key, value in backbone.items()}
-    for old, new in heads.items():
-        result |= {new + key: value for key, value in under_prefix(state, old).items()}
     prefix = likely_prefix(backbone, state) or ""
-    dropped = [
-        k
-        for k in state
-        if k.removeprefix(prefix) not in backbone and not k.startswith(tuple(heads))
-    ]
+    result = {f"backbone.{key}": value for key, value in backbone.items()}
+    rest = {
+        k.removeprefix(prefix): v
+        for k, v in state.items()
+        if k.removeprefix(prefix) not in backbone
+    }
+    is_classifier = bool(under_prefix(rest, "head."))
+    dropped = [key for key in rest if key.startswith(_CONVMAE_PRETEXT)]
+    if is_classifier and not under_prefix(rest, "fc_norm."):  # then `norm` feeds the head
+        _check_dropped([key for key in dropped if key.startswith("norm.")], (), source)
+    # Another task's head keeps its names: the backbone loads without it.
+    for key in (key for key in rest if key not in dropped):
+        result[re.sub(r"^head\.", "head.fc.", re.sub(r"^(?=fc_norm\.)", "neck.", key))] = rest[key]
     notes = [checkpoint.CLASS_TOKEN_NOTE] if "cls_token" in backbone else []
     if num_heads is None:
         notes.append(f"The file records no head count; {arch.num_heads} is assumed (--num-heads).")
     return result, Conversion("ConvMAE", vars(arch), dropped, notes)
 
 
-def _from_spcl(state: dict[str, Tensor]) -> tuple[dict[str, Tensor], Conversion]:
+def _from_spcl(state: dict[str, Tensor], source: Path) -> tuple[dict[str, Tensor], Conversion]:
     from mmext_spcl.core.checkpoint import from_authors
 
     dropped = [key for key in state if from_authors(key) == key]
+    _check_dropped(dropped, _SPCL_PRETEXT, source)
     result = {from_authors(key): value for key, value in state.items() if key not in dropped}
+    notes = ["It pools by GeM: use a config with model.neck.gem=True."] * ("neck.power" in result)
     sizes = dict(
         blocks=_blocks(result),
         features=len(result["neck.feat_bn.weight"]),
         ibn=any(".IN." in key for key in result),
         domain_bn=any(".source." in key for key in result),
     )
-    return result, Conversion("SpCL", sizes, dropped)
+    return result, Conversion("SpCL", sizes, dropped, notes)
 
 
 def _from_few_shot(state: dict[str, Tensor]) -> tuple[dict[str, Tensor], Conversion]:
@@ -137,7 +168,8 @@ def _from_few_shot(state: dict[str, Tensor]) -> tuple[dict[str, Tensor], Convers
         sizes["shots"] = 1 if weights is None else weights.shape[1]
     for key in (key for key in result if key.endswith("conv_seg.bias")):
         sizes["base_classes"] = len(result[key]) - 1
-    return result, Conversion(kind, sizes, [key for key in state if key.startswith("encoder.")])
+    duplicates = [key for key in state if kind == "PSPNet" and key.startswith("encoder.")]
+    return result, Conversion(kind, sizes, duplicates)
 
 
 def _blocks(state: Mapping[str, Tensor]) -> list[int]:

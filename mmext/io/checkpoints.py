@@ -17,7 +17,7 @@ from torch import Tensor
 from mmext.io.config_text import parse_config
 from mmext.io.hub import DamagedError, read_download
 from mmext.io.unpickling import UnsafeError, restricted_load
-from mmext.io.writing import written_whole
+from mmext.io.writing import new_file, written_whole
 
 StrPath = str | os.PathLike[str]
 
@@ -120,12 +120,18 @@ def is_finished(checkpoint: Mapping[str, Any]) -> bool:
     return meta["epoch"] >= loop.get("max_epochs", 0) and meta["iter"] >= loop.get("max_iters", 0)
 
 
-def write_export(path: Path, state: Mapping[str, Tensor], meta: Mapping[str, Any]) -> None:
-    """Write a safetensors file that ``read_checkpoint`` returns with its ``meta``."""
+def write_export(
+    path: Path, state: Mapping[str, Tensor], meta: Mapping[str, Any], new: bool = False
+) -> None:
+    """Write a safetensors file that ``read_checkpoint`` returns with its ``meta``.
+
+    Args:
+        new: Refuse to replace a file.
+    """
     tensors = {key: value.detach().clone().contiguous() for key, value in state.items()}
     header = {"format": "pt", "mmext": json.dumps({**meta, "version": EXPORT_VERSION})}
     path.parent.mkdir(parents=True, exist_ok=True)
-    with written_whole(path) as partial:
+    with (new_file if new else written_whole)(path) as partial:
         partial.write_bytes(save(tensors, header))
 
 

@@ -33,6 +33,7 @@ class ConvViTBackbone(ConvViT, BaseModule):
             isinstance(init_cfg, dict)
             and init_cfg.get("type", "Pretrained") == "Pretrained"
             and "checkpoint" in init_cfg
+            and init_cfg.keys() <= {"type", "checkpoint", "prefix", "map_location", "_scope_"}
         ):
             raise ValueError(
                 f"init_cfg must be dict(type='Pretrained', checkpoint=...); got {init_cfg}."

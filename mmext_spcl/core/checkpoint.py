@@ -10,6 +10,7 @@ _AUTHORS_PREFIXES = {
     "base.1.": "backbone.bn1.",
     **{f"base.{i + 3}.": f"backbone.layer{i}." for i in (1, 2, 3, 4)},
     "feat_bn.": "neck.feat_bn.",
+    "gap.p": "neck.power",  # Cluster Contrast's GeM
 }
 
 

@@ -56,7 +56,7 @@ def from_authors(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
             if is_resnet:
                 key = key.replace("layer0.7.", "bn1.").replace("layer0.", "conv1.")
             renamed[f"{'base_' if second else ''}backbone.{key}"] = value
-        elif not key.startswith("encoder."):
+        elif not (is_pspnet and key.startswith("encoder.")):
             is_base = key.startswith("learner_base.")
             for pattern, name in _PYRAMID if is_base or is_pspnet else ():
                 key = re.sub(pattern, name, key)

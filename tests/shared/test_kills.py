@@ -1,6 +1,5 @@
 """Runs that are stopped, killed or out of disk space. ``--kills 20`` is the long version."""
 
-import multiprocessing
 import os
 import random
 import resource
@@ -15,10 +14,14 @@ from mmengine.hooks import Hook
 from mmext.io.checkpoints import latest_checkpoint, numbered_checkpoints, read_checkpoint
 from mmext.io.weights import read_weights
 from mmext.launch import run_toolbox_script
-from tests.helpers import assert_same_tensors, load_config, make_runner
-
-CONTEXT = multiprocessing.get_context("forkserver")
-CONTEXT.set_forkserver_preload([__name__, *(f"mmext_{m}.plugin" for m in ("mrmae", "svf", "spcl"))])
+from tests.helpers import (
+    PROCESSES,
+    assert_same_tensors,
+    assert_same_training_state,
+    load_config,
+    make_runner,
+    stopped,
+)
 
 
 def train(config, work_dir, options, started, finished_epochs):
@@ -33,19 +36,12 @@ def train(config, work_dir, options, started, finished_epochs):
 
 
 def start(config, work_dir, options):
-    started, finished = CONTEXT.RawValue("d", 0), CONTEXT.RawValue("i", 0)
-    process = CONTEXT.Process(target=train, args=(config, work_dir, options, started, finished))
+    started, finished = PROCESSES.RawValue("d", 0), PROCESSES.RawValue("i", 0)
+    process = PROCESSES.Process(target=train, args=(config, work_dir, options, started, finished))
     process.start()
     while not started.value and process.is_alive():
         time.sleep(0.002)
     return process, started.value, finished
-
-
-def assert_same_training_state(first, second):
-    first, second = read_checkpoint(first), read_checkpoint(second)
-    assert first["meta"]["iter"] == second["meta"]["iter"]
-    assert_same_tensors(first["state_dict"], second["state_dict"])
-    assert_same_tensors(first["optimizer"]["state"], second["optimizer"]["state"])
 
 
 @pytest.mark.parametrize("method", ["mrmae", "svf", "spcl"])
@@ -80,19 +76,6 @@ def test_killed_runs_end_bit_for_bit_like_an_unbroken_one(
     process.join()
     assert (process.exitcode, landed > 0) == (0, True)
     assert_same_training_state(tmp_path / "unbroken", folder)
-
-
-class Stop(Hook):
-    def before_train_epoch(self, runner):
-        if runner.epoch == 1:
-            raise KeyboardInterrupt
-
-
-def stopped(config, folder, options=None):
-    runner = make_runner(config, folder, options)
-    runner.register_hook(Stop())
-    with pytest.raises(KeyboardInterrupt):
-        runner.train()
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="GPU kernels are not bit-exact")
