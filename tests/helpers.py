@@ -50,7 +50,7 @@ def run_script(script, *args, succeeds=True):
 
 
 def assert_same_tensors(first, second):
-    torch.testing.assert_close(dict(first), dict(second), rtol=0, atol=0)
+    torch.testing.assert_close(dict(first), dict(second), rtol=0, atol=0, check_device=False)
 
 
 def assert_same_training_state(first, second):

@@ -6,14 +6,15 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from mmengine import Config
+from mmengine.dist import get_world_size
 from mmengine.registry import HOOKS
 from torch.utils.data import DataLoader
 
 from mmext.engine.record import (
     Samples,
-    make_record,
     read_data_as_before,
     record_of,
+    teacher_files,
     total_batch,
 )
 from mmext.engine.sections import leaves, registered, sections
@@ -51,37 +52,26 @@ _LENGTH = ("train_cfg.max_epochs", "train_cfg.max_iters")
 _WATCHING_HOOKS = ("EarlyStoppingHook", "EmptyCacheHook", "ProfilerHook")
 
 
-def differences(
-    cfg: Config, loader: DataLoader, samples: Samples, checkpoint: Mapping[str, Any]
-) -> list[str]:
+def changed_settings(cfg: Config, checkpoint: Mapping[str, Any]) -> list[str]:
     """Name, in a sentence each, what ``cfg`` would train otherwise than the checkpoint's run."""
     old, record = stored_config(checkpoint), record_of(checkpoint)
     read_data_as_before(old, checkpoint)
-    now = make_record(cfg, loader, samples)
     was, wanted = (_training_settings(c, cfg) for c in (old, parse_config(cfg.pretty_text)))
     was["randomness.seed"] = checkpoint["meta"]["seed"]
     wanted["randomness.seed"] = cfg.randomness.seed
     if all("end" in scheduler for scheduler in _schedulers(cfg)):  # none follows the run's length
         was.update({path: wanted.get(path) for path in _LENGTH})
     found = []
-    for path, digest in now["files"].items():  # a teacher's file may move, but not change
+    for path, digest in teacher_files(cfg).items():  # a teacher's file may move, but not change
         if record.get("files", {}).get(path, digest) != digest:
             found.append(f"{wanted[path]} is another file than {path} was.")
         if path in record.get("files", ()) or not os.path.exists(was.get(path) or os.curdir):
             was[path] = wanted[path]
-    found += [
+    return found + [
         f"{path} was {_shown(was.get(path))} and is now {_shown(wanted.get(path))}."
         for path in sorted(was.keys() | wanted.keys())
         if was.get(path) != wanted.get(path)
     ]
-    # Without a record, only a run in one process tells its total batch.
-    alone = old.get("launcher", "none") == "none" or hasattr(loader.batch_sampler, "total")
-    batch = record.get("batch", total_batch(old, loader, 1) if alone else now["batch"])
-    if batch != now["batch"]:
-        found.append(
-            f"train_dataloader.batch_size made a total of {batch} and now makes {now['batch']}."
-        )
-    return found or [*_data_differences(loader, samples, checkpoint)][:1]
 
 
 def _training_settings(cfg: Mapping[str, Any], own: Config) -> dict[str, Any]:
@@ -114,10 +104,16 @@ def _shown(value: Any) -> str:
     return "not set" if value is None else repr(value)
 
 
-def _data_differences(
-    loader: DataLoader, samples: Samples, checkpoint: Mapping[str, Any]
+def changed_data(
+    cfg: Config, loader: DataLoader, samples: Samples, checkpoint: Mapping[str, Any]
 ) -> Iterator[str]:
-    meta, sums = checkpoint["meta"], record_of(checkpoint).get("samples")
+    """Name how the batches differ from those of the checkpoint's run, the likeliest cause first."""
+    meta, old, record = checkpoint["meta"], stored_config(checkpoint), record_of(checkpoint)
+    batch, sums = total_batch(cfg, loader, get_world_size()), record.get("samples")
+    # Without a record, only a run in one process tells its total batch.
+    is_known = old.get("launcher", "none") == "none" or hasattr(loader.batch_sampler, "total")
+    if (was := record.get("batch", total_batch(old, loader, 1) if is_known else batch)) != batch:
+        yield f"train_dataloader.batch_size made a total batch of {was} and now makes {batch}."
     classes = (getattr(loader.dataset, "metainfo", None) or {}).get("classes") or ()
     trained = (meta.get("dataset_meta") or {}).get("classes") or ()
     for label, (before, now) in enumerate(zip(trained, classes, strict=False)):
@@ -131,7 +127,7 @@ def _data_differences(
             f"labels or places in the order; the first is {samples.names[int(changed[0])]}."
         )
     info = checkpoint["message_hub"]["runtime_info"]
-    if "max_epochs" in stored_config(checkpoint)["train_cfg"] and "max_iters" in info:
+    if "max_epochs" in old["train_cfg"] and "max_iters" in info:
         steps = info["max_iters"] // info["max_epochs"]
         if steps != len(loader):
             yield f"An epoch of the training data had {steps} steps and now has {len(loader)}."

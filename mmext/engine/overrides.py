@@ -8,7 +8,7 @@ from typing import Any
 
 from mmengine import Config, DictAction
 
-from mmext.engine.settings import PrintableConfig
+from mmext.engine.printable import PrintableConfig
 
 _SPACE = "\0"
 

@@ -78,17 +78,22 @@ def _size(path: str) -> int | None:
     return os.path.getsize(path) if os.path.isfile(path) else None  # a remote one has none
 
 
-def make_record(cfg: Config, loader: DataLoader, samples: Samples) -> dict[str, Any]:
-    teachers = {
+def teacher_files(cfg: Config) -> dict[str, str]:
+    """Return, by setting, the digests of the weights that the model reads and does not store."""
+    files = {
         joined(path, "checkpoint"): section["checkpoint"]
         for path, section, _ in scoped_sections(cfg.get("model"), "model")
         if not path.endswith("init_cfg") and os.path.isfile(section.get("checkpoint") or "")
     }
+    return dict(zip(files, file_digests([*files.values()]), strict=True))
+
+
+def make_record(cfg: Config, loader: DataLoader, samples: Samples) -> dict[str, Any]:
     return dict(
         version=FORMAT_VERSION,
         samples=samples.sums,
         batch=total_batch(cfg, loader, get_world_size()),
-        files=dict(zip(teachers, file_digests([*teachers.values()]), strict=True)),
+        files=teacher_files(cfg),
         dataset_options={
             section["type"]: {key: section[key] for key in options if key in section}
             for section, options in _versioned_datasets(cfg)

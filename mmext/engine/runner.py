@@ -24,14 +24,15 @@ from mmext.engine.data import build_dataset
 from mmext.engine.guard import check_weights
 from mmext.engine.loading import load_strictly, load_to_resume, read_for_all_ranks
 from mmext.engine.options import check_options, naming_unknown_arguments
+from mmext.engine.printable import PrintableConfig
 from mmext.engine.ranks import collect_in_memory, from_first_rank, join_processes, on_every_rank
 from mmext.engine.resuming import save_after_step
 from mmext.engine.schedule import check_loop
 from mmext.engine.sections import sections
-from mmext.engine.settings import PrintableConfig, count_classes, settle_values
+from mmext.engine.settings import count_classes, settle_values
 from mmext.engine.start import (
     Start,
-    check_same_run,
+    check_same_data,
     checkpoint_folder,
     find_start,
     prepare_to_resume,
@@ -105,12 +106,12 @@ class MMExtRunner(Runner):
         on_every_rank(lambda: count_classes(cfg))
         if not start.resumes:
             return start, None, None
-        prepare_to_resume(cfg, start)
+        on_every_rank(lambda: prepare_to_resume(cfg, start))
         seed, per_rank = cfg.randomness.seed, cfg.randomness.get("diff_rank_seed", False)
         with _own_scope(cfg):
             loader = cls.build_dataloader(cfg.train_dataloader, seed, per_rank)
         samples = from_first_rank(lambda: record.training_samples(loader.dataset))
-        on_every_rank(lambda: check_same_run(cfg, start, loader, samples))
+        on_every_rank(lambda: check_same_data(cfg, start, loader, samples))
         return start, loader, samples
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:

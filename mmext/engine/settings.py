@@ -1,7 +1,5 @@
 """Config values that follow from others, worked out once all overrides are in."""
 
-import copy
-import math
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -107,30 +105,3 @@ def count_classes(cfg: Config) -> None:
             dataset = DATASETS.build({**cfg.train_dataloader.dataset, "lazy_init": True})
         for section in automatic:
             section["num_classes"] = len(dataset.metainfo["classes"])
-
-
-class PrintableConfig(Config):
-    """A config whose text reads back: mmengine prints an infinite float as the name ``inf``."""
-
-    @classmethod
-    def copy_of(cls, cfg: Config | dict[str, Any]) -> "PrintableConfig":
-        own = cls()
-        vars(own).update(vars(copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))))
-        return own
-
-    @property
-    def pretty_text(self) -> str:
-        return Config(_spelt_out(self.to_dict())).pretty_text
-
-
-class _FloatCall(float):
-    def __str__(self) -> str:
-        return f"float('{float(self)}')"
-
-
-def _spelt_out(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _spelt_out(child) for key, child in value.items()}
-    if isinstance(value, list | tuple):
-        return type(value)(map(_spelt_out, value))
-    return _FloatCall(value) if isinstance(value, float) and not math.isfinite(value) else value

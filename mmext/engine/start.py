@@ -8,7 +8,7 @@ from mmengine import Config
 from mmengine.logging import HistoryBuffer
 from torch.utils.data import DataLoader
 
-from mmext.engine.comparison import differences
+from mmext.engine.comparison import changed_data, changed_settings
 from mmext.engine.loading import read_for_all_ranks
 from mmext.engine.ranks import from_first_rank
 from mmext.engine.record import Samples, record_of
@@ -69,7 +69,7 @@ def _take_resume_option(cfg: Config) -> str | None:
 
 
 def prepare_to_resume(cfg: Config, start: Start) -> None:
-    """Refuse a checkpoint that lacks what training needs, and give ``cfg`` its run's seed."""
+    """Refuse a checkpoint without training state or with other settings, and take its seed."""
     checkpoint = start.checkpoint
     needed = {"optimizer", "message_hub", *["param_schedulers"] * bool(cfg.get("param_scheduler"))}
     if not (stored_config(checkpoint) and needed - {"param_schedulers"} <= checkpoint.keys()):
@@ -85,19 +85,21 @@ def prepare_to_resume(cfg: Config, start: Start) -> None:
     hub["runtime_info"].pop("cfg", None)  # it would replace this run's
     for name, history in hub["log_scalars"].items():
         if isinstance(history, History):
-            hub["log_scalars"][name] = HistoryBuffer(*history.arguments)
+            hub["log_scalars"][name] = HistoryBuffer(*history.arguments())
     if cfg.get("randomness", {}).get("seed") is None:
         cfg.randomness = {**cfg.get("randomness", {}), "seed": meta["seed"]}
+    _refuse_changes(start, changed_settings(cfg, checkpoint))
 
 
-def check_same_run(cfg: Config, start: Start, loader: DataLoader, samples: Samples) -> None:
-    if found := differences(cfg, loader, samples, start.checkpoint):
-        more = [f"{len(found) - 6} more settings differ."] * (len(found) > 6)
-        _refuse(
-            start,
-            " ".join(found[:6] + more)
-            + " Restore that, or resume with the config that the run saved.",
-        )
+def check_same_data(cfg: Config, start: Start, loader: DataLoader, samples: Samples) -> None:
+    _refuse_changes(start, [*changed_data(cfg, loader, samples, start.checkpoint)][:1])
+
+
+def _refuse_changes(start: Start, changes: list[str]) -> None:
+    if changes:
+        more = [f"{len(changes) - 6} more settings differ."] * (len(changes) > 6)
+        advice = "Restore that, or resume with the config that the run saved."
+        _refuse(start, " ".join([*changes[:6], *more, advice]))
 
 
 def _refuse(start: Start, cause: str) -> None:

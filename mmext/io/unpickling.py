@@ -39,8 +39,8 @@ def restricted_load(path: Path) -> Any:
 class History:
     """The values of mmengine's ``HistoryBuffer``, without the methods that it pickles too."""
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        self.arguments = state["_log_history"], state["_count_history"], state["max_length"]
+    def arguments(self) -> list[Any]:
+        return [vars(self)[name] for name in ("_log_history", "_count_history", "max_length")]
 
 
 class _Inert:

@@ -146,7 +146,8 @@ class HybridMemoryHook(Hook):
             raise ValueError(
                 f"One cluster holds {statistics['largest_cluster']} of the {count} target "
                 f"pictures, which leaves nothing to tell apart. Lower {setting}.eps or, for few "
-                f"pictures, {setting}.k1. 'mmext radii CONFIG' compares radii."
+                f"pictures, {setting}.k1; or remove repeated frames. 'mmext radii CONFIG' compares "
+                "radii."
             )
         if statistics["clusters"] < 2:
             runner.logger.warning(

@@ -38,13 +38,13 @@ def train_until_killed(config, folder, started):
 
 
 def test_a_second_training_stops_at_once_and_a_kill_leaves_no_lock(tmp_path, methods, monkeypatch):
-    monkeypatch.setattr(sys, "argv", [])
+    monkeypatch.setattr(sys, "argv", ["train.py"])
     late = make_runner(methods["svf"], tmp_path, {"resume": True})
     started = PROCESSES.Event()
     first = PROCESSES.Process(target=train_until_killed, args=(methods["svf"], tmp_path, started))
     first.start()
     try:
-        assert started.wait(300)
+        assert started.wait(120)
         before = {path: path.stat().st_size for path in tmp_path.rglob("*")}
         with pytest.raises(FileExistsError, match="Another job is writing"):
             run_toolbox_script("train", [str(methods["svf"]), f"--work-dir={tmp_path}"])
@@ -109,8 +109,7 @@ def node(rank, port, disk, configs):
         }
         if cfg.model.type != "SpCL":
             options["train_dataloader.batch_size"] = cfg.train_dataloader.batch_size // 2
-        if cfg.model.type == "MRMAE":  # it has no BN, so this must change nothing
-            options["sync_bn"] = "torch"
+            options["sync_bn"] = "torch"  # none of their BN layers trains
         make_runner(config, f"whole/{config.stem}", options).train()
         runner = make_runner(config, f"broken/{config.stem}", options)
         runner.register_hook(TerminateOneRank())

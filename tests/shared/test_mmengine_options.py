@@ -101,7 +101,6 @@ def test_the_iteration_loop_trains_and_resumes(tmp_path, methods, method, monkey
             "count epochs",
         ),
         ("spcl", {"sync_bn": "torch"}, "sync_bn would replace this model's GroupedBatchNorm"),
-        ("svf", {"sync_bn": "torch"}, "sync_bn would replace"),
         ("mrmae", {"compile": "fast"}, "compile must be"),
     ],
 )

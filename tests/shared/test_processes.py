@@ -1,7 +1,6 @@
 """Several CPU processes, joined by gloo, against one."""
 
 import json
-import socket
 import subprocess
 import sys
 
@@ -9,7 +8,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from tests.helpers import REPO, make_runner, run_script
+from tests.helpers import REPO, free_port, make_runner, run_script
 from tests.shared.ranks import train_and_test
 
 
@@ -18,12 +17,6 @@ def _on_the_cpu(monkeypatch):
     """A GPU's convs round to TF32, which in four steps moves SpCL's memory by 0.01 or more."""
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setattr("mmengine.device.utils.DEVICE", "cpu")  # chosen on import
-
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
 
 
 @pytest.fixture(scope="module")

@@ -93,7 +93,7 @@ def test_persistent_workers_follow_each_epochs_labels(tmp_path, people):
 
 
 @pytest.mark.parametrize("more_options", [{}, BEYOND], ids=["paper", "beyond"])
-def test_two_and_two_epochs_equal_four(tmp_path, people, more_options):
+def test_two_and_two_epochs_equal_four(tmp_path, people, more_options, on_cpu):
     def run(folder, epochs, **more):
         options = quick(people, **{"train_cfg.max_epochs": epochs}, **more, **more_options)
         runner = make_runner(UDA, tmp_path / folder, options)

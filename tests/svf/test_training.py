@@ -1,7 +1,6 @@
 """Training and scoring through the Runner and mmseg's scripts."""
 
 import json
-import shutil
 from pathlib import Path
 
 import mmseg
@@ -182,10 +181,7 @@ def test_the_folds_command(tmp_path, scenes, resnet_file):
     assert table in CliRunner().invoke(app, command).output
     assert (tmp_path / "fold3/epoch_1.pth").stat().st_mtime_ns == saved
     for more, cause in (
-        (
-            f"--data-root {shutil.copytree(scenes, tmp_path / 'other')}",
-            "a run with another model, data",
-        ),
+        ("--cfg-options shots=1 size=41", "pipeline.0.size was 33 and is now 41"),
         (f"--checkpoint {tmp_path}/fold1", "cannot serve several folds"),
     ):
         assert cause in str(CliRunner().invoke(app, f"{command} {more}").exception)
