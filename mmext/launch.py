@@ -2,6 +2,7 @@
 
 import sys
 import time
+from argparse import ArgumentParser
 from collections.abc import Sequence
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -37,7 +38,11 @@ def run_toolbox_script(script: Literal["train", "test"], args: Sequence[str]) ->
     tool = _load(path)
     if cfg.get("runner_type") == "MMExtRunner":
         from mmext.engine import MMExtRunner
-        from mmext.engine.overrides import OverridesAction
+        from mmext.engine.overrides import OverridesAction, with_overrides
+
+        parser = ArgumentParser(add_help=False, allow_abbrev=False)
+        parser.add_argument("--cfg-options", nargs="+", action=OverridesAction)
+        with_overrides(cfg.to_dict(), parser.parse_known_args(args)[0].cfg_options)  # to check them
 
         tool.DictAction = OverridesAction
         tool.Runner = MMExtRunner  # mmseg's test script does not look at runner_type

@@ -129,6 +129,15 @@ def read_data_as_before(cfg: Any, checkpoint: Any) -> None:
         section.update({k: options[k] for k in former if k in options and k not in section})
 
 
+def keep_classes(cfg: Any, earlier: Mapping[str, Any]) -> None:
+    """Give the data sets that leave ``classes`` to their files those that a run was given."""
+    given = (earlier.get("train_dataloader") or {}).get("dataset", {}).get("classes")
+    for split in ("train", "val", "test"):
+        dataset = (cfg.get(f"{split}_dataloader") or {}).get("dataset", {})
+        if given and dataset.get("classes", ()) is None:
+            dataset["classes"] = given
+
+
 def _versioned_datasets(cfg: Any) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     for section in sections([cfg.get(f"{s}_dataloader") for s in ("test", "val", "train")]):
         kind = registered(DATASETS, section.get("type"), cfg.get("default_scope") or "")

@@ -32,6 +32,7 @@ from mmext.engine.sections import sections
 from mmext.engine.settings import count_classes, settle_values
 from mmext.engine.start import (
     Start,
+    carry_over,
     check_same_data,
     checkpoint_folder,
     find_start,
@@ -45,7 +46,7 @@ from mmext.engine.wrapping import (
     ddp_options,
     wrap_on_cpu,
 )
-from mmext.io.checkpoints import latest_checkpoint, stored_config, trusting
+from mmext.io.checkpoints import latest_checkpoint, trusting
 from mmext.io.weights import init_training_free
 from mmext.io.writing import locked, written_whole
 
@@ -96,13 +97,10 @@ class MMExtRunner(Runner):
         settle_values(cfg)
         join_processes(cfg)
         start = find_start(cfg, trains and bool(cfg.get("train_cfg")))
-        earlier = stored_config(start.checkpoint)
-        check_options(cfg, earlier)
+        check_options(cfg, start.config())
         if trains:
             check_loop(cfg)
-        kinds = {section.get("type") for section in sections(cfg.model)}
-        if not earlier or earlier["model"]["type"] in kinds:
-            record.read_data_as_before(cfg, start.checkpoint)
+        carry_over(cfg, start, trains)
         on_every_rank(lambda: count_classes(cfg))
         if not start.resumes:
             return start, None, None

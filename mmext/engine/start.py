@@ -1,5 +1,6 @@
 """Where a run starts from, worked out and checked before anything is written."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from torch.utils.data import DataLoader
 from mmext.engine.comparison import changed_data, changed_settings
 from mmext.engine.loading import read_for_all_ranks
 from mmext.engine.ranks import from_first_rank
-from mmext.engine.record import Samples, record_of
+from mmext.engine.record import Samples, keep_classes, read_data_as_before, record_of
+from mmext.engine.sections import sections
 from mmext.io.checkpoints import latest_checkpoint, stored_config
 from mmext.io.unpickling import History
 
@@ -30,6 +32,12 @@ class Start:
     resumes: bool = False
     follows_folder: bool = False
 
+    def config(self) -> dict[str, Any]:
+        """Return the config of the checkpoint's run. Weights may come with an unreadable one."""
+        with suppress(ValueError):
+            return stored_config(self.checkpoint)
+        return {}
+
 
 def find_start(cfg: Config, trains: bool = True) -> Start:
     """Take ``resume`` and ``resume_from`` out of ``cfg``, and read the checkpoint to start from.
@@ -45,6 +53,17 @@ def find_start(cfg: Config, trains: bool = True) -> Start:
         return Start(follows_folder=wanted == "auto")
     checkpoint = read_for_all_ranks(str(source), cfg)
     return Start(str(source), checkpoint, trains and bool(found), wanted == "auto")
+
+
+def carry_over(cfg: Config, start: Start, trains: bool) -> None:
+    """Have ``cfg`` read its data as the checkpoint's run did, if that trained the same model."""
+    earlier = start.config()
+    kinds = {section.get("type") for section in sections(cfg.get("model"))}
+    if earlier and not ("runner_type" in earlier and earlier["model"]["type"] in kinds):
+        return
+    read_data_as_before(cfg, start.checkpoint)
+    if start.resumes or not trains:
+        keep_classes(cfg, earlier)
 
 
 def checkpoint_folder(cfg: Config) -> Path:

@@ -5,12 +5,11 @@ from typing import Any
 from mmengine.registry import LOOPS
 from mmengine.runner import Runner, TestLoop
 
-from mmext.engine.loading import load_strictly, read_for_all_ranks
+from mmext.engine.loading import load_strictly
 from mmext.engine.ranks import collect_in_memory
-from mmext.engine.record import read_data_as_before
 from mmext.engine.runner import MMExtRunner
 from mmext.engine.settings import resolve
-from mmext.io.checkpoints import stored_config
+from mmext.engine.start import Start, carry_over, find_start
 
 
 @LOOPS.register_module()
@@ -18,13 +17,12 @@ class StrictTestLoop(TestLoop):
     """Under a plain Runner, applies overrides such as ``fold`` and loads weights strictly."""
 
     def __init__(self, runner: Runner, dataloader: Any, evaluator: Any, **kwargs: Any) -> None:
-        self._source = self._checkpoint = None
+        self._start = Start()
         if not isinstance(runner, MMExtRunner):
-            if not runner._has_loaded and (source := runner.cfg.get("load_from")):
-                self._source, self._checkpoint = source, read_for_all_ranks(source, runner.cfg)
-            runner._has_loaded = True
-            resolve(runner.cfg, stored_config(self._checkpoint))
-            read_data_as_before(runner.cfg, self._checkpoint)
+            if not runner._has_loaded:
+                self._start, runner._has_loaded = find_start(runner.cfg, trains=False), True
+            resolve(runner.cfg, self._start.config())
+            carry_over(runner.cfg, self._start, trains=False)
             dataloader = MMExtRunner.build_dataloader(
                 runner.cfg.get("test_dataloader", dataloader), runner.seed
             )
@@ -32,7 +30,7 @@ class StrictTestLoop(TestLoop):
         collect_in_memory(self.evaluator)
 
     def run(self) -> dict[str, Any]:
-        if self._source:
-            load_strictly(self.runner, self._checkpoint, self._source)
-            self._source = self._checkpoint = None
+        if self._start.source:
+            load_strictly(self.runner, self._start.checkpoint, self._start.source)
+            self._start = Start()
         return super().run()
