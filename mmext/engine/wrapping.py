@@ -68,6 +68,8 @@ def compile_blocks(model: nn.Module, options: Mapping[str, Any]) -> int:
     blocks = [*_blocks(model)] or [model.get_submodule("backbone")]
     # Blocks share their code, and past this many variants of it torch silently stops compiling.
     config.cache_size_limit = max(config.cache_size_limit, 4 * len(blocks))
+    # torch would take the blocks' different sizes for dynamic ones, on which Inductor can fail.
+    options = {"dynamic": False, **options}
     for block in blocks:
         block.forward = torch.compile(block.forward, **options)  # type: ignore[method-assign]
     return len(blocks)
