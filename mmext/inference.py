@@ -48,7 +48,7 @@ def list_inputs(inputs: Inputs) -> list[Source]:
     if is_path(inputs):
         return list_pictures(inputs)
     is_one = not isinstance(inputs, Iterable) or getattr(inputs, "ndim", 4) < 4
-    images = [inputs] if is_one else list(inputs)  # type: ignore[arg-type]
+    images: list[Source] = [inputs] if is_one else list(inputs)  # type: ignore[arg-type]
     return [Path(image) if is_path(image) else image for image in images]
 
 

@@ -8,11 +8,11 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, TypeGuard
 
 import cv2
 import numpy as np
-import pillow_avif  # noqa: F401  (conda-forge's Pillow is built without AVIF)
+import pillow_avif  # type: ignore[import-untyped]  # noqa: F401
 import pillow_heif
 from PIL import ExifTags, Image, ImageSequence
 from PIL.JpegImagePlugin import JpegImageFile
@@ -41,6 +41,7 @@ def _read_dpi(image: JpegImageFile, read: Any = JpegImageFile._read_dpi_from_exi
 
 
 JpegImageFile._read_dpi_from_exif = _read_dpi  # type: ignore[method-assign,assignment]
+# Importing pillow_avif has done the same for AVIF, which conda-forge's Pillow lacks.
 pillow_heif.register_heif_opener()
 
 
@@ -80,7 +81,7 @@ class Rendering:
 _RENDERING: ContextVar[Rendering] = ContextVar("rendering")
 
 
-def is_path(source: Source) -> bool:
+def is_path(source: Source) -> TypeGuard[str | os.PathLike[str]]:
     return isinstance(source, str | os.PathLike)
 
 
@@ -191,7 +192,7 @@ def _drop_other_tags(image: Image.Image) -> None:
 def _has_more_frames(image: Any) -> bool:
     if image.format != "TIFF" or not image.is_animated:
         return image.format in _ANIMATED and image.is_animated
-    later = islice(ImageSequence.Iterator(image), 1, None)
+    later: Iterator[Any] = islice(ImageSequence.Iterator(image), 1, None)
     # The lowest bit marks a thumbnail, or a level of a pyramid.
     found = any(not page.tag_v2.get(_TAGS.NewSubfileType, 0) & 1 for page in later)
     image.seek(0)
