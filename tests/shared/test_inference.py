@@ -207,10 +207,8 @@ def test_supports_and_queries_of_12_bits_share_a_scale(runs, scenes):
     inferencer, (path, labels, value) = FewShotInferencer(runs["svf"].work_dir), support_of(scenes)
     bright, seen = np.asarray(Image.open(path)), []
     inferencer.model.backbone.register_forward_pre_hook(lambda _, args: seen.append(args[0]))
-    for support, query in (
-        (bright, bright // 8),
-        (bright * np.uint16(16), bright // 8 * np.uint16(16)),
-    ):
+    pair = np.stack([bright, bright // 8])
+    for support, query in (pair, pair.astype(np.uint16) << 4):
         list(inferencer(query, dict(a=[(support, labels == value)])))
     assert_close(seen[2:], seen[:2])
 
