@@ -23,6 +23,7 @@ _WORDS = {
 _FILLER = r"(?:[ _.-]|(?:data)?set|data|split|images?|imgs?|bounding_box|(?:19|20)\d\d)*"
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "JPEGImages")
 _LABEL_FOLDERS = re.compile(r"masks?|labels?|annotations?|segmentation.*", re.IGNORECASE)
+_RELEASED = (".bmp", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
 
 def split_named(name: str, splits: Collection[str] = SPLITS) -> str | None:
@@ -120,6 +121,11 @@ def image_paths(folder: Path) -> list[str]:
     """Return the paths of all images under ``folder``, if any, without a word on other files."""
     names = (name for name in list_files(folder) if name.lower().endswith(IMAGE_SUFFIXES))
     return sorted(os.path.join(folder, name) for name in names)
+
+
+def released_formats(images: Iterable[str]) -> list[str]:
+    """Leave out the formats that the first release passed over, and so its runs never saw."""
+    return [image for image in images if image.lower().endswith(_RELEASED)]
 
 
 def hold_out(paths: Sequence[str | Path], classes: Sequence[Hashable] | None = None) -> list[bool]:

@@ -13,12 +13,6 @@ _SPLITS = {
     "val": ("val", "valid", "validation"),
     "test": ("test", "testing"),
 }
-_SUFFIXES = (".bmp", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
-
-
-def readable(images: list[str]) -> list[str]:
-    """Leave out the formats that it passed over."""
-    return [image for image in images if image.lower().endswith(_SUFFIXES)]
 
 
 def find_splits(root: Path) -> dict[str, Path]:

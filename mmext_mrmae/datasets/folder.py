@@ -17,6 +17,7 @@ from mmext.data.splits import (
     find_splits,
     hold_out,
     image_paths,
+    released_formats,
     split_mentioned,
 )
 from mmext.messages import Unlabelled, name_some
@@ -73,7 +74,7 @@ class ImageFolder(BaseDataset):
         folder = self._folders.get(self.split, self._folders["train"])
         images = find_images(folder)
         if self._by_name:
-            images = by_name.readable(images)
+            images = released_formats(images)
         else:
             check_disjoint({split: image_paths(path) for split, path in self._folders.items()})
         rows: list[dict[str, Any]] = [dict(img_path=os.path.join(folder, name)) for name in images]

@@ -2,81 +2,115 @@
 
 import hashlib
 import json
+import os
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import fields, replace
+from functools import partial
+from itertools import count
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from mmext.data.crops import Crop, check_cameras, numbered
 from mmext.data.reader import Reader
-from mmext.inference import Inferencer, Inputs, Pictures, list_inputs, list_pictures
-from mmext.io.checkpoints import read_checkpoint, write_export
+from mmext.inference import Inferencer, Inputs
 from mmext.onnx import Normalised, export_onnx
+from mmext_spcl.apis.gallery import indexed_features
+from mmext_spcl.apis.inputs import Item, Key, cutting, key_of, list_crops, sources_of
 from mmext_spcl.core.clustering import Clustering
 from mmext_spcl.core.neighbours import row_blocks
 from mmext_spcl.core.norms import source_domain
-from mmext_spcl.datasets.base import named_cameras
 
-Ranking = list[tuple[Path, float]]
-"""Gallery pictures with their cosine similarity, the nearest first."""
+Ranking = list[tuple[Key, float]]
+"""Gallery crops with their cosine similarity, the nearest first."""
+
+_NO_CAMERAS = (
+    "pass --cfg-options default_hooks.memory.camera_aware=False "
+    "default_hooks.memory.centre_cameras=False"
+)
 
 
 class ReIDInferencer(Inferencer):
+    """Inputs are images, as files or in memory, or one path that ``OwnReID`` would read.
+
+    A bad file raises, unless the ``reader`` that each method takes skips it. The results are then
+    those of ``reader.kept(list_crops(inputs))``.
+    """
+
     scope = "mmdet"
     model_types = ("SpCL",)
 
     def __call__(
         self, inputs: Inputs, batch_size: int = 64, reader: Reader | None = None
     ) -> Tensor:
-        """Return (images, C) unit features on the CPU, in the order of ``list_inputs``."""
-        images = list_inputs(inputs)
-        reader = reader or self.reader(images)
-        rows = [*self._embed(images, batch_size, reader)]
-        reader.kept(images)  # names the bad files if there are no others
-        return torch.stack(rows)
+        """Return (crops, C) unit features on the CPU, in the order of ``list_crops``."""
+        items = list_crops(inputs)
+        reader = reader or self.reader(items)
+        return self._stacked(dict(self._embed(items, reader, batch_size)), reader)
+
+    def reader(self, images: Sequence[Item], skips: bool = False) -> Reader:
+        return super().reader(sources_of(images), skips)
 
     def search(
-        self, queries: Pictures, gallery: Pictures, top: int = 10, index: Path | None = None
-    ) -> dict[Path, Ranking]:
-        """Rank the gallery for each query. A query is never its own match.
+        self,
+        queries: Inputs,
+        gallery: Inputs,
+        top: int = 10,
+        index: Path | None = None,
+        reader: Reader | None = None,
+    ) -> dict[Key, Ranking]:
+        """Rank the gallery for each query. A file or a box is never its own match.
 
         Args:
             index: A safetensors file that keeps the gallery's features. Only new and changed
-                pictures are embedded again, or all of them if the model has changed.
+                crops are embedded again, or all of them if the model has changed.
         """
         if top < 1:
             raise ValueError(f"top must be positive; got {top}.")
-        asked, known = list_pictures(queries), list_pictures(gallery)
-        wanted = self(asked).to(self.device)
-        stored = (self(known) if index is None else self._indexed(known, index)).to(self.device)
-        rankings = {}
-        for band in row_blocks(len(asked), len(known)):
-            scores, nearest = (wanted[band] @ stored.T).topk(min(top + 1, len(known)))
-            for query, row, columns in zip(
-                asked[band], scores.tolist(), nearest.tolist(), strict=True
-            ):
-                pairs = ((known[j], score) for j, score in zip(columns, row, strict=True))
-                rankings[query] = [pair for pair in pairs if not pair[0].samefile(query)][:top]
+        asked, known = list_crops(queries), list_crops(gallery)
+        if index is not None and not all(isinstance(item, Crop) for item in known):
+            raise ValueError("An index keeps the features of files, not of images in memory.")
+        reader = reader or self.reader(known)  # so that the queries do not change the gallery
+        embed = partial(self._embed, reader=reader)
+        by_query = dict(embed(asked))
+        by_match = (
+            dict(embed(known))
+            if index is None
+            else indexed_features(index, self._fingerprint(), known, reader.rendering, embed)
+        )
+        wanted, stored = (self._stacked(r, reader).to(self.device) for r in (by_query, by_match))
+        rows, columns, rankings = list(by_query), list(by_match), {}
+        for band in row_blocks(len(wanted), len(stored)):
+            scores, nearest = (wanted[band] @ stored.T).topk(min(top + 1, len(stored)))
+            for i, values, found in zip(rows[band], scores.tolist(), nearest.tolist(), strict=True):
+                pairs = zip((columns[column] for column in found), values, strict=True)
+                others = ((j, score) for j, score in pairs if not _is_same(asked[i], known[j]))
+                ranking = [(key_of(known[j], j), score) for j, score in others]
+                rankings[key_of(asked[i], i)] = ranking[:top]
         return rankings
 
     def cluster(
         self,
-        inputs: Pictures,
+        inputs: Inputs,
         radii: Sequence[float] | None = None,
         k1: int | None = None,
         cameras: Sequence[int] | None = None,
+        reader: Reader | None = None,
     ) -> dict[float, np.ndarray]:
-        """Return, for each radius, each picture's identity: from 0 by falling size, or -1 if alone.
+        """Return, for each radius, each crop's identity: from 0 by falling size, or -1 if alone.
 
         The distance, the radius and ``k1`` default to those that the model was trained with.
         Training's self-paced filter is not applied, since it dissolves a tenth of any clustering.
 
         Args:
-            cameras: One for each picture. Default: those in names like Market-1501's, or none.
+            cameras: One for each crop. Default: those that the data gives, or none.
         """
-        paths, given = list_pictures(inputs), self.settings.get("clustering") or {}
+        items, given = list_crops(inputs), self.settings.get("clustering") or {}
+        if cameras is not None and len(cameras) != len(items):
+            raise ValueError(f"There are {len(items)} crops, but {len(cameras)} cameras.")
         trained = Clustering(
             **{f.name: given[f.name] for f in fields(Clustering) if f.name in given}
         )
@@ -84,16 +118,23 @@ class ReIDInferencer(Inferencer):
         unfiltered = replace(
             trained, eps_gap=0, k1=k1, k2=min(k1, trained.k2), independence=False, compactness=False
         )
-        features = self(paths).to(self.device)
-        known = named_cameras(paths) if cameras is None else cameras
+        reader = reader or self.reader(items)
+        rows = dict(self._embed(items, reader))
+        features = self._stacked(rows, reader).to(self.device)
+        known = None if cameras is None else [int(cameras[i]) for i in rows]
+        if known is None and (trained.camera_aware or trained.centre_cameras):
+            crops = [items[i] if isinstance(items[i], Crop) else Crop(f"image {i}") for i in rows]
+            check_cameras(crops, _NO_CAMERAS)
+            numbers = numbered(crop.camera for crop in crops)
+            known = [numbers[crop.camera] for crop in crops] if len(numbers) > 1 else None
         results = unfiltered.labels(unfiltered.neighbourhoods(features, known), radii)
-        numbered = {}
+        groupings = {}
         for radius, result in zip(radii, results, strict=True):
             labels = result.labels.cpu().numpy()
             sizes = np.bincount(labels)
             ranks = np.argsort(-sizes, kind="stable").argsort()
-            numbered[radius] = np.where(sizes[labels] > 1, ranks[labels], -1)
-        return numbered
+            groupings[radius] = np.where(sizes[labels] > 1, ranks[labels], -1)
+        return groupings
 
     def export(self, path: Path) -> float:
         """Write the embedder as ONNX: ``images`` to unit ``features``."""
@@ -101,34 +142,28 @@ class ReIDInferencer(Inferencer):
             inputs = dict(images=self.random_images())
             return export_onnx(Normalised(self.model), inputs, "features", path, {})
 
-    def _indexed(self, paths: list[Path], index: Path) -> Tensor:
-        model = self._fingerprint()
-        stats = ((path.resolve(), path.stat()) for path in paths)
-        stamps = [f"{s.st_size} {s.st_mtime_ns} {s.st_ctime_ns} {path}" for path, s in stats]
-        rows: dict[str, Tensor] = {}
-        if index.is_file() and (saved := read_checkpoint(index))["meta"].get("model") == model:
-            names = json.loads(saved["state_dict"]["files"].numpy().tobytes())
-            rows = dict(zip(names, saved["state_dict"]["features"], strict=True))
-        saved_stamps = set(rows)
-        rows = {stamp: rows[stamp] for stamp in stamps if stamp in rows}
-        new = {stamp: path for stamp, path in zip(stamps, paths, strict=True) if stamp not in rows}
-        try:
-            for stamp, feature in zip(new, self._embed(list(new.values())), strict=True):
-                rows[stamp] = feature
-        finally:  # a damaged picture or an interrupt loses no finished work
-            if rows and rows.keys() != saved_stamps:
-                files = torch.frombuffer(bytearray(json.dumps([*rows]).encode()), dtype=torch.uint8)
-                features = torch.stack([*rows.values()])
-                write_export(index, dict(features=features, files=files), dict(model=model))
-        return torch.stack([rows[stamp] for stamp in stamps])
-
     @torch.no_grad()
     def _embed(
-        self, paths: list[Path], batch_size: int = 64, reader: Reader | None = None
-    ) -> Iterator[Tensor]:
-        for batch in self.batches(paths, batch_size, reader):
+        self, items: Sequence[Item], reader: Reader, batch_size: int = 64
+    ) -> Iterator[tuple[int, Tensor]]:
+        """Yield the position and the feature of each item that is not skipped."""
+        read, positions = cutting(reader, items), deque[int]()
+        counter = count()
+
+        def noted(item: Item) -> np.ndarray:
+            position, image = next(counter), read(item)
+            positions.append(position)
+            return image
+
+        for batch in self.batches(items, batch_size, reader, noted):
             samples = self.model.predict(batch["inputs"])
-            yield from torch.stack([sample.pred_feature for sample in samples]).cpu()
+            for feature in torch.stack([sample.pred_feature for sample in samples]).cpu():
+                yield positions.popleft(), feature
+
+    def _stacked(self, rows: dict[int, Tensor], reader: Reader) -> Tensor:
+        if not rows:
+            reader.kept([])  # raises, naming the bad files
+        return torch.stack([*rows.values()])
 
     def _fingerprint(self) -> str:
         digest = hashlib.sha256(json.dumps(self.settings.to_dict(), sort_keys=True).encode())
@@ -136,3 +171,9 @@ class ReIDInferencer(Inferencer):
             if not name.startswith("memory."):
                 digest.update(tensor.cpu().numpy().tobytes())
         return digest.hexdigest()
+
+
+def _is_same(query: Item, match: Item) -> bool:
+    if not (isinstance(query, Crop) and isinstance(match, Crop)):
+        return query is match
+    return query.box == match.box and os.path.samefile(query.path, match.path)

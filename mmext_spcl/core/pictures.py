@@ -1,13 +1,14 @@
 """Pictures of ranked results, and of how clustering went."""
 
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageDraw, ImageOps
 
-from mmext.data.images import read_image
+from mmext.data.crops import Crop, Cutter
+from mmext.data.images import Rendering, read_image
 
 _CELL = (64, 128)
 _BORDER = 3
@@ -21,25 +22,29 @@ _PANELS = {
 }
 
 
-def thumbnail(path: str | Path, size: tuple[int, int], background: str = "black") -> Image.Image:
-    return ImageOps.pad(Image.fromarray(read_image(path)[..., ::-1]), size, color=background)
+def thumbnail(image: np.ndarray, size: tuple[int, int], background: str = "black") -> Image.Image:
+    return ImageOps.pad(Image.fromarray(image[..., ::-1]), size, color=background)
 
 
-def contact_sheet(paths: Sequence[Path], columns: int = 16, rows: int = 8) -> Image.Image:
-    """Draw the pictures, or as many as fit, evenly spaced among them."""
-    count = min(len(paths), columns * rows)
+def contact_sheet(
+    crops: Sequence[Crop], read: Callable[[Crop], np.ndarray], columns: int = 16, rows: int = 8
+) -> Image.Image:
+    """Draw the crops, or as many as fit, evenly spaced among them."""
+    count = min(len(crops), columns * rows)
     width, height = (side + _GAP for side in _CELL)
     size = (max(min(count, columns), 2) * width, -(-count // columns) * height + _HEADER)
     sheet = Image.new("RGB", size, "white")
-    ImageDraw.Draw(sheet).text((2, 3), f"{count} of {len(paths)} pictures", "black")
+    ImageDraw.Draw(sheet).text((2, 3), f"{count} of {len(crops)} images", "black")
     for i in range(count):
         corner = (i % columns * width, i // columns * height + _HEADER)
-        sheet.paste(thumbnail(paths[i * len(paths) // count], _CELL, "white"), corner)
+        sheet.paste(thumbnail(read(crops[i * len(crops) // count]), _CELL, "white"), corner)
     return sheet
 
 
-def draw_rankings(rows: Sequence[tuple[str, Sequence[tuple[str, bool]]]]) -> Image.Image:
-    """Draw one row per (query path, [(gallery path, is a match), ...])."""
+def draw_rankings(rows: Sequence[tuple[Crop, Sequence[tuple[Crop, bool]]]]) -> Image.Image:
+    """Draw one row per (query, [(gallery crop, is a match), ...])."""
+    shown = [crop for query, ranked in rows for crop in (query, *dict(ranked))]
+    read = Cutter(shown, lambda path: read_image(path, Rendering(first_frame=True)))
     width, height = (side + 2 * _BORDER + _GAP for side in _CELL)
     columns = 1 + max(len(ranked) for _, ranked in rows)
     sheet = Image.new("RGB", (columns * width + 4 * _GAP, len(rows) * height + _HEADER), "white")
@@ -47,11 +52,11 @@ def draw_rankings(rows: Sequence[tuple[str, Sequence[tuple[str, bool]]]]) -> Ima
     draw.text((_GAP, 3), "query", "black")
     draw.text((width + 4 * _GAP, 3), "nearest first; blue: same identity, orange: other", "black")
     for y, (query, ranked) in enumerate(rows):
-        cells = [(query, "black"), *((path, "#0072b2" if ok else "#e69f00") for path, ok in ranked)]
-        for x, (path, colour) in enumerate(cells):
-            crop = thumbnail(path, _CELL)
+        cells = [(query, "black"), *((crop, "#0072b2" if ok else "#e69f00") for crop, ok in ranked)]
+        for x, (crop, colour) in enumerate(cells):
+            small = thumbnail(read(crop), _CELL)
             corner = (x * width + (4 if x else 1) * _GAP, y * height + _HEADER)
-            sheet.paste(ImageOps.expand(crop, _BORDER, colour), corner)
+            sheet.paste(ImageOps.expand(small, _BORDER, colour), corner)
     return sheet
 
 

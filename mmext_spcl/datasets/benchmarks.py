@@ -7,9 +7,10 @@ from typing import Any, ClassVar
 
 from mmdet.registry import DATASETS
 
+from mmext.data.crops import Crop
 from mmext.data.files import find_images
 from mmext_spcl.core.retrieval import JUNK
-from mmext_spcl.datasets.base import Crop, RetrievalDataset, parse_name
+from mmext_spcl.datasets.base import RetrievalDataset, parse_name
 
 
 class _Benchmark(RetrievalDataset):

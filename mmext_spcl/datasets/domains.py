@@ -2,7 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,9 @@ from mmdet.registry import DATASETS
 from mmengine.dataset import Compose
 from torch.utils.data import Dataset
 
+from mmext.data.crops import Crop
 from mmext.seeding import seeded
+from mmext_spcl.datasets.cutting import cut_boxes
 
 
 class Draw(NamedTuple):
@@ -33,20 +36,35 @@ class Domain:
 
     Attributes:
         identities: Numbered from 0, or None unless all are known and there are several.
+        tracklets: Numbered from 0, with -1 for a crop that is in none.
+        boxes: (N, 4) corners in the frames, or zeros where the whole image is the crop.
     """
 
     def __init__(self, cfg: dict[str, Any] | None) -> None:
-        rows = DATASETS.build({**cfg, "serialize_data": False}).data_list if cfg else []
+        dataset = DATASETS.build({**cfg, "serialize_data": False}) if cfg else None
+        rows = dataset.data_list if dataset else []
+        self.doubt = getattr(dataset, "doubt", "")
+        self.counts: dict[str, tuple[int, int]] = getattr(dataset, "class_counts", dict)()
         # Arrays, not lists: forked workers would copy lists page by page.
         self.paths = np.array([os.path.abspath(row["img_path"]) for row in rows], str)
         self.cameras = np.array([row["camera"] for row in rows], np.int64)
+        self.tracklets = np.array([row.get("tracklet", -1) for row in rows], np.int64)
+        boxes = [row.get("box") or (0, 0, 0, 0) for row in rows]
+        self.boxes = np.array(boxes, np.int64).reshape(-1, 4)
         labels = np.array([row["gt_label"] for row in rows], np.int64)
         names, numbers = np.unique(labels, return_inverse=True)
         # A lone identity is a folder that merely wraps the pictures.
-        self.identities = numbers if all(names >= 0) and len(names) != 1 else None
+        self.identities: Any = numbers if all(names >= 0) and len(names) != 1 else None
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    def crop(self, index: int) -> Crop:
+        left, top, right, bottom = self.boxes[index].tolist()
+        return Crop(str(self.paths[index]), box=(left, top, right, bottom) if right else None)
+
+    def crops(self) -> Iterator[Crop]:
+        return map(self.crop, range(len(self)))
 
 
 @DATASETS.register_module()
@@ -76,11 +94,12 @@ class SpCLDataset(Dataset):
         if self.source.identities is None:
             raise ValueError(
                 "Every source picture needs one of several identities: use one folder per "
-                "identity, or a CSV with an identity column."
+                f"identity, or a CSV with an identity column. {self.source.doubt}".strip()
             )
         if source and target:
             real = [
-                set(map(os.path.realpath, d.paths.tolist())) for d in (self.source, self.target)
+                {str(crop._replace(path=os.path.realpath(crop.path))) for crop in domain.crops()}
+                for domain in (self.source, self.target)
             ]
             if shared := real[0] & real[1]:
                 raise ValueError(
@@ -93,26 +112,51 @@ class SpCLDataset(Dataset):
         )
         self.paths = np.concatenate([self.source.paths, self.target.paths])
         self.pipeline, self.memory_pipeline = Compose(pipeline), Compose(memory_pipeline)
+        crops = chain(self.source.crops(), self.target.crops())
+        cut_boxes([self.pipeline, self.memory_pipeline], crops)
         self.metainfo: dict[str, Any] = {}
+
+    @property
+    def pictures(self) -> list[str]:
+        """The files that are trained on. A frame is listed once, however many boxes it has."""
+        return list(dict.fromkeys(self.paths.tolist()))
+
+    def class_counts(self) -> dict[str, tuple[int, int]]:
+        """Return each identity's images and crops. The target's identities are not trained on."""
+        source = {f"source: {name}": counts for name, counts in self.source.counts.items()}
+        return source | self.target.counts
 
     def fingerprint(self) -> bytes:
         """Identify which picture feeds which memory row, wherever the data is mounted."""
         digest = hashlib.sha256(self.memory_rows.tobytes())
-        for paths in (self.source.paths.tolist(), self.target.paths.tolist()):
+        for domain in (self.source, self.target):
+            paths = domain.paths.tolist()
             start = len(os.path.commonpath(paths)) if paths else 0
             digest.update(os.fsencode("\n".join(path[start:] for path in paths)))
+            if domain.boxes.any():
+                digest.update(domain.boxes.tobytes())
         return digest.digest()
 
     def __len__(self) -> int:
         return len(self.paths)
 
+    def preview(self, index: int) -> dict[str, Any]:
+        """Return an image as training augments it, with the only label that training knows."""
+        item = self[Draw(index, seed=index, peers=[index])]
+        name = f"source identity {self.memory_rows[index]}" if index < len(self.source) else None
+        item["data_samples"].set_metainfo(dict(identity=name))
+        return item
+
     def __getitem__(self, item: int | Draw) -> dict[str, Any]:
         index = item.picture if isinstance(item, Draw) else item
+        is_source = index < len(self.source)
+        crop = self.source.crop(index) if is_source else self.target.crop(index - len(self.source))
         sample = dict(
-            img_path=str(self.paths[index]),
+            img_path=crop.path,
+            box=crop.box,
             gt_label=-1,
             memory_row=int(self.memory_rows[index]),
-            is_source=index < len(self.source),
+            is_source=is_source,
         )
         if not isinstance(item, Draw):
             return self.memory_pipeline(sample)

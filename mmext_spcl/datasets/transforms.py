@@ -9,7 +9,17 @@ from mmcv.transforms import BaseTransform
 from mmdet.datasets.transforms import PackReIDInputs
 from mmdet.registry import TRANSFORMS
 
-_SAMPLE_KEYS = ("camera", "is_gallery", "is_query", "is_source", "memory_row", "peer_rows")
+_SAMPLE_KEYS = (
+    "box",
+    "camera",
+    "identity",
+    "is_gallery",
+    "is_query",
+    "is_source",
+    "memory_row",
+    "peer_rows",
+    "tracklet",
+)
 
 
 @TRANSFORMS.register_module()

@@ -10,6 +10,7 @@ import torch
 from mmdet.registry import METRICS
 from mmengine.evaluator import BaseMetric
 
+from mmext.data.crops import Crop
 from mmext_spcl.core.pictures import draw_rankings
 from mmext_spcl.core.retrieval import evaluate_retrieval
 
@@ -19,7 +20,7 @@ class _Embedded:
     feature: np.ndarray  # a pickled tensor row would carry its whole batch to the first rank
     identity: int
     camera: int
-    path: str
+    crop: Crop
     is_query: bool
     is_gallery: bool
 
@@ -45,7 +46,10 @@ class RetrievalMetric(BaseMetric):
             _Embedded(
                 sample["pred_feature"].cpu().numpy(),
                 int(sample["gt_label"]["label"]),
-                *(sample[key] for key in ("camera", "img_path", "is_query", "is_gallery")),
+                sample["camera"],
+                Crop(sample["img_path"], box=sample.get("box")),
+                sample["is_query"],
+                sample["is_gallery"],
             )
             for sample in data_samples
         )
@@ -63,7 +67,7 @@ class RetrievalMetric(BaseMetric):
         if self.picture:
             shown = queries[:: -(-len(queries) // 8)]
             Path(self.picture).parent.mkdir(parents=True, exist_ok=True)
-            rows = [(query.path, _nearest(query, gallery, columns[1].numpy())) for query in shown]
+            rows = [(query.crop, _nearest(query, gallery, columns[1].numpy())) for query in shown]
             draw_rankings(rows).save(self.picture)
         skipped = scores.pop("skipped_queries")
         return {**{name: 100 * value for name, value in scores.items()}, "skipped_queries": skipped}
@@ -71,10 +75,10 @@ class RetrievalMetric(BaseMetric):
 
 def _nearest(
     query: _Embedded, gallery: list[_Embedded], features: np.ndarray
-) -> list[tuple[str, bool]]:
+) -> list[tuple[Crop, bool]]:
     ranked = (gallery[i] for i in np.argsort(-(features @ query.feature)))
     return [
-        (item.path, item.identity == query.identity)
+        (item.crop, item.identity == query.identity)
         for item in ranked
         if (item.identity, item.camera) != (query.identity, query.camera)
     ][:10]

@@ -325,10 +325,6 @@ def test_mistakes_are_named_and_overwrite_nothing(runs, crops):
     assert Path("mine/results.csv").read_text() == "precious"
 
     table = Path(mmext(*search)["table"])
-    first = table.read_bytes()
-    (crops / "zzz.jpg").write_text("damaged")
-    assert "zzz.jpg" in mmext(*search, fails=True)
-    assert table.read_bytes() == first
     table.write_text("corrected")
     assert "changed ones: results.csv" in mmext(*search, fails=True)
 

@@ -1,6 +1,9 @@
-"""The benchmarks' folder layouts, filled from a folder in Market-1501's."""
+"""The benchmarks' folder layouts, filled from a folder in Market-1501's, and frames with boxes."""
 
 import shutil
+
+import numpy as np
+from PIL import Image
 
 
 def place(path, picture):
@@ -42,4 +45,24 @@ def write_benchmarks(root, market, msmt_version=1):
             place(vehicles / "image" / picture.name, picture)
         lines = [f"{picture.stem} {int(picture.name[:4])}\n" for picture in pictures]
         (vehicles / "train_test_split" / f"{name}.txt").write_text("".join(lines))
+    return root
+
+
+# Frame, track, left, top, width, height. The first track starts partly outside the frame.
+BOXES = [(f, t + 1, 30 * t + 2 * f - 3, 4 + f, 20, 40 + t) for f in range(4) for t in range(3)]
+
+
+def write_frames(root, names="{:06}.png", first=1, seed=0):
+    """Write the frames of ``BOXES`` to ``img1``, and return them."""
+    frames = np.random.default_rng(seed).integers(0, 256, (4, 64, 96, 3), np.uint8)
+    (root / "img1").mkdir(parents=True)
+    for number, frame in enumerate(frames, first):
+        Image.fromarray(frame).save(root / "img1" / names.format(number))
+    return frames
+
+
+def mot(root, first=1, row="{f},{t},{x},{y},{w},{h},1,1,1", header=""):
+    lines = [row.format(f=f + first, t=t, x=x, y=y, w=w, h=h) for f, t, x, y, w, h in BOXES]
+    (root / "gt").mkdir()
+    (root / "gt/gt.txt").write_text(header + "\n".join(lines), "utf-8")
     return root

@@ -62,7 +62,7 @@ def test_own_folders(tmp_path):
 
 
 def test_a_wrapping_folder_is_no_identity(tmp_path):
-    with pytest.raises(ValueError, match="has the identity 'images'"):
+    with pytest.raises(ValueError, match="Testing needs identities"):
         OwnReID(lay_out(tmp_path, "images/1.jpg", "images/2.jpg"), "test")
 
 
@@ -91,6 +91,7 @@ def table(tmp_path, text):
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";").replace("\n", ";\n;;\n\n"),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("ann,1", "ann\xa0b,\uff11").replace("ann,2", "ann b,2"),
         CLEAN.replace("\n", ",remarks\n").replace("bo,2", "bo,2.0"),
         CLEAN.replace(",", " , ").replace("/", "\\"),
         "My crops\n\n" + CLEAN.replace("path,identity,camera", '"File",ID,Camera ID'),
@@ -122,7 +123,7 @@ def test_a_single_camera_switches_the_camera_rule_off(tmp_path):
         (CLEAN.replace("camera", "camrea"), "is the column 'camrea' the camera"),
         (CLEAN.replace("camera", "split"), "line 2: split must be"),
         (CLEAN.partition("\n")[2], "no header"),
-        (CLEAN.encode("cp1252"), "CSV UTF-8"),
+        (CLEAN.encode("cp1252"), "not UTF-8"),
         (CLEAN.replace("ann,2", "ann,1"), "its own camera"),
     ],
 )
