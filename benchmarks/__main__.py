@@ -22,6 +22,7 @@ BENCHMARKS = (
     "spcl_scale approximate 400000 1000000",
     "spcl_scale evaluate --device {device}",
     "listing 250000 1000000",
+    "check 10000 100000",
     "mrmae_transfer {classes}",
     "svf_pairs {pairs}",
     "spcl_market {market}",

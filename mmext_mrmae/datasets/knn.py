@@ -1,4 +1,4 @@
-"""Training and validation pictures in one pass, for ``KNNAccuracy``."""
+"""Training and validation images in one pass, for ``KNNAccuracy``."""
 
 from typing import Any
 
@@ -14,7 +14,7 @@ class KNNDataset(Dataset):
 
     Args:
         dataset: Config of a data set with a ``split`` argument, naming the queries' split.
-        max_gallery: At most this many training pictures are used, evenly spaced.
+        max_gallery: At most this many training images are used, evenly spaced.
     """
 
     def __init__(self, dataset: dict[str, Any], max_gallery: int = 50_000) -> None:
@@ -22,6 +22,10 @@ class KNNDataset(Dataset):
         self.queries = DATASETS.build(dataset)
         self.gallery_size = min(len(self.gallery), max_gallery)
         self.metainfo = self.gallery.metainfo
+
+    def class_counts(self) -> dict[str, tuple[int, int]]:
+        """Return the queries' images and objects in each class."""
+        return getattr(self.queries, "class_counts", dict)()
 
     def __len__(self) -> int:
         return self.gallery_size + len(self.queries)

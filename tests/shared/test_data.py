@@ -101,7 +101,7 @@ def test_a_messy_copy_gives_the_same_batches(tmp_path, copied):
 
 def test_check_names_every_damaged_picture(copied):
     config, _, root, pictures = copied
-    command = ["check", str(config), "--data-root", str(root)]
+    command = ["check", str(config), "--data-root", str(root), "--out", f"{root}-check"]
     clean = CliRunner().invoke(app, command)
     assert (clean.exit_code, clean.output.count(" 0 problems")) == (0, 2)
     for path in pictures[:7]:
