@@ -72,6 +72,19 @@ def test_a_trackers_folders_are_tracks(tmp_path, classes):
     assert groups(rows, "gt_label") == groups(rows, "tracklet") == tracks
 
 
+@pytest.mark.parametrize(
+    "paths",
+    [
+        [*(f"{t % 2 * 2}/{t}/{t}.jpg" for t in range(4)), "0/stray.jpg"],
+        [f"{name}/{name}_{t}/{name}{t}.jpg" for name in ("person", "car") for t in range(2)],
+    ],
+)
+def test_classes_are_never_scored_as_identities(tmp_path, paths):
+    assert len(groups(described(lay_out(tmp_path, *paths)), "tracklet")) >= 4
+    with pytest.raises(Unlabelled):
+        OwnReID(tmp_path, "test")
+
+
 def test_folders_with_two_readings_train_but_need_a_layout_to_be_scored(tmp_path):
     lay_out(tmp_path, "ann/1/a.jpg", "ann/2/b.jpg", "bo/3/c.jpg", "bo/3/d.jpg")
     assert {row["gt_label"] for row in described(tmp_path).values()} == {-1}

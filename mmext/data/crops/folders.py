@@ -112,7 +112,9 @@ def _infer(
             return _either(roles, "other", "identity")
         return [*roles, "identity", *["track"] * _are_tracks(below)], ""
     if _are_tracks(below):
-        return _above_tracks(roles, levels)
+        return _above_tracks(roles, [parts for parts in levels if len(parts) > 1])
+    if any(below) and all(map(_CLASS.fullmatch, tops)):
+        return _either(roles, "other/track", "class/identity", "identity")
     if all(len(parts) == 3 and _is_class(parts[1]) for parts in levels) and _are_tracks(
         [parts[2:] for parts in levels]
     ):
@@ -147,7 +149,8 @@ def _is_class(name: str) -> bool:
 
 
 def _are_tracks(levels: list[list[str]]) -> bool:
-    return all(len(parts) == 1 and _TRACK.fullmatch(parts[0]) for parts in levels)
+    """Go by most images: a stray one must not turn the classes above into identities."""
+    return 2 * sum(len(p) == 1 and bool(_TRACK.fullmatch(p[0])) for p in levels) > len(levels)
 
 
 def _camera(name: str) -> int | str:
