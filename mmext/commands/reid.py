@@ -24,7 +24,7 @@ def search(
     inferencer = ReIDInferencer(*model)
     with new_results(out, "search", [queries, gallery], _INDEX) as stage:
         asked, known = list_crops(queries), list_crops(gallery)
-        reader = inferencer.reader(known, skips=True)
+        reader = inferencer.reader(asked + known, skips=True)
         rankings = {
             _as_crop(query): [(_as_crop(match), score) for match, score in ranked]
             for query, ranked in inferencer.search(asked, known, top, out / _INDEX, reader).items()

@@ -68,7 +68,7 @@ class RunRendering:
         """Return a data set that reads with this rendering."""
         rendering = self.given
         if not rendering.value_range:
-            rendering = measured(self.given, _files(dataset), self.trained)
+            rendering = measured(self.given, image_files(dataset), self.trained)
             if rendering.value_range != self.trained:
                 print_log(f"16-bit images have value_range={rendering.value_range}", "current")
             self.trained = rendering.value_range
@@ -104,8 +104,9 @@ class RenderedDataset(Dataset):
         return self.rendering.applied()(found) if inspect.ismethod(found) else found
 
 
-def _files(dataset: Any) -> list[str]:
-    if hasattr(dataset, "pictures"):
-        return dataset.pictures
+def image_files(dataset: Any) -> list[str]:
+    """A data set that is not mmengine's lists them as ``pictures``."""
+    if (listed := getattr(dataset, "pictures", None)) is not None:
+        return listed
     rows = range(len(dataset) if hasattr(dataset, "get_data_info") else 0)
     return [path for row in rows if (path := dataset.get_data_info(row).get("img_path"))]

@@ -5,6 +5,8 @@ from typing import Any
 from mmpretrain.registry import DATASETS
 from torch.utils.data import Dataset
 
+from mmext.engine.rendering import image_files
+
 
 @DATASETS.register_module()
 class KNNDataset(Dataset):
@@ -22,6 +24,10 @@ class KNNDataset(Dataset):
         self.queries = DATASETS.build(dataset)
         self.gallery_size = min(len(self.gallery), max_gallery)
         self.metainfo = self.gallery.metainfo
+
+    @property
+    def pictures(self) -> list[str]:
+        return [*image_files(self.gallery), *image_files(self.queries)]
 
     def class_counts(self) -> dict[str, tuple[int, int]]:
         """Return the queries' images and objects in each class."""

@@ -73,7 +73,7 @@ class ReIDInferencer(Inferencer):
         asked, known = list_crops(queries), list_crops(gallery)
         if index is not None and not all(isinstance(item, Crop) for item in known):
             raise ValueError("An index keeps the features of files, not of images in memory.")
-        reader = reader or self.reader(known)  # so that the queries do not change the gallery
+        reader = reader or self.reader(asked + known)
         embed = partial(self._embed, reader=reader)
         by_query = dict(embed(asked))
         by_match = (

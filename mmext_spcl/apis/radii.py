@@ -8,6 +8,7 @@ from typing import Any
 from mmengine import Config
 
 from mmext.engine import MMExtRunner
+from mmext.engine.rendering import RunRendering
 from mmext_spcl.core.statistics import cluster_statistics
 from mmext_spcl.engine import HybridMemoryHook
 from mmext_spcl.engine.features import embed_memory_rows
@@ -29,7 +30,8 @@ def compare_radii(
         hook = next((hook for hook in runner.hooks if isinstance(hook, HybridMemoryHook)), None)
         if hook is None or not runner.cfg.train_dataloader.dataset.get("target"):
             raise ValueError("The config is no SpCL config with a target to cluster.")
-        loader = runner.build_dataloader(runner.cfg.train_dataloader, seed=runner.seed)
+        settings = RunRendering.of(runner.cfg).share(runner.cfg.train_dataloader)
+        loader = runner.build_dataloader(settings, seed=runner.seed)
         if weights := checkpoint or cfg.get("load_from"):
             runner.load_checkpoint(weights)
         else:

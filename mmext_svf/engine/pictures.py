@@ -11,7 +11,7 @@ from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 from mmseg.structures import SegDataSample
 
-from mmext.data.images import read_image
+from mmext.data.images import Rendering, read_image
 from mmext.data.masks import IGNORE
 from mmext.engine import bare_model
 from mmext_svf.core.pictures import draw_episode, plot_singular_values
@@ -40,9 +40,10 @@ class EpisodeVisualizationHook(Hook):
         for i, sample in enumerate(outputs):
             if not self.draw or sample.episode % self.interval:
                 continue
-            picture = picture_of(
-                sample, *(data_batch["inputs"][k][i] for k in ("supports", "support_masks"))
-            )
+            with getattr(runner.test_dataloader.dataset, "rendering", Rendering()).applied():
+                picture = picture_of(
+                    sample, *(data_batch["inputs"][k][i] for k in ("supports", "support_masks"))
+                )
             name = Path(sample.img_path).stem
             if self.show:
                 runner.visualizer.show(picture, name, self.wait_time)

@@ -213,6 +213,13 @@ def test_supports_and_queries_of_12_bits_share_a_scale(runs, scenes):
     assert_close(seen[2:], seen[:2])
 
 
+def test_bright_queries_and_a_dark_gallery_of_12_bits_share_a_scale(runs, crops):
+    inferencer = ReIDInferencer(runs["spcl"].work_dir)
+    bright = np.stack([Image.open(path) for path in sorted(crops.iterdir())[:3]])
+    pair = np.stack([bright, bright // 8])
+    assert inferencer.search(*pair.astype(np.uint16) << 4) == inferencer.search(*pair)
+
+
 def test_label_maps_in_tiles_are_those_of_the_whole_image():
     logits = torch.randn(3, 2, 7, 9)
     background, foreground = F.interpolate(logits, (1100, 2100), mode="bilinear").unbind(1)
