@@ -27,7 +27,6 @@ from mmext.seeding import seeded
 _SHOWN = 24  # samples on a sheet
 _CHUNK = 64  # samples that a worker reads in a row, so the boxes of a frame mostly stay together
 _PARALLEL_FROM = 256
-_USUAL_K1 = 30
 
 
 @dataclass
@@ -168,7 +167,7 @@ def _misfits(
 
 
 def _too_few_to_cluster(cfg: Config, crops: int) -> str:
-    k1 = (cfg.get("default_hooks", {}).get("memory") or {}).get("k1", _USUAL_K1)
+    k1 = (cfg.get("default_hooks", {}).get("memory") or {}).get("k1", 0)  # the default adapts
     if not 0 < crops < 2 * k1:
         return ""
     return (

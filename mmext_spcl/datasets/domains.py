@@ -121,6 +121,15 @@ class SpCLDataset(Dataset):
         """The files that are trained on. A frame is listed once, however many boxes it has."""
         return list(dict.fromkeys(self.paths.tolist()))
 
+    def data_infos(self) -> Iterator[dict[str, Any]]:
+        """Yield what training knows of each crop, which a resumed run must find unchanged."""
+        crops = chain(self.source.crops(), self.target.crops())
+        cameras = chain(self.source.cameras, self.target.cameras)
+        for crop, camera, row in zip(crops, cameras, self.memory_rows, strict=True):
+            yield dict(
+                img_path=crop.path, camera=camera, gt_label=row, instances=[dict(bbox=crop.box)]
+            )
+
     def class_counts(self) -> dict[str, tuple[int, int]]:
         """Return each identity's images and crops. The target's identities are not trained on."""
         source = {f"source: {name}": counts for name, counts in self.source.counts.items()}

@@ -1,17 +1,20 @@
 """The self-paced loop: fill the memory, then regroup its target rows before each epoch."""
 
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from mmdet.registry import HOOKS
-from mmengine.dist import broadcast_object_list, is_main_process
+from mmengine.dist import is_main_process
 from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch.nn import functional as F
 
 from mmext.engine import bare_model
+from mmext.engine.ranks import from_first_rank
 from mmext_spcl.core.clustering import Clustering
 from mmext_spcl.core.memory import LEFT_OUT, ClusterMemory, HybridMemory
 from mmext_spcl.core.pictures import plot_clustering
@@ -34,7 +37,8 @@ class HybridMemoryHook(Hook):
             clusters they are always trained on.
         oracle: Use the target's true identities instead of clustering.
         refresh: Embed all pictures again before each epoch, not only before the first.
-        **clustering: See ``Clustering``.
+        **clustering: See ``Clustering``. Unless ``k1`` is given, it is halved while it joins a
+            few images into one cluster.
     """
 
     options_of = Clustering
@@ -46,6 +50,7 @@ class HybridMemoryHook(Hook):
         self.oracle = oracle
         self.refresh = refresh
         self.clustering = Clustering(**clustering)
+        self._chose_k1 = "k1" in clustering
         self._centres: torch.Tensor | None = None
 
     def before_run(self, runner: Runner) -> None:
@@ -112,13 +117,20 @@ class HybridMemoryHook(Hook):
 
     def _cluster(self, memory: HybridMemory, dataset: SpCLDataset) -> np.ndarray:
         features = memory.features[dataset.source_classes :]
-        neighbourhoods = self.clustering.neighbourhoods(features, dataset.target.cameras, shared)
-        found: list[Any] = [None, memory.alpha.item() if len(memory.alpha) else None]
-        if is_main_process():
-            (result,) = self.clustering.labels(neighbourhoods, [self.clustering.eps], found[1])
-            found = [result.labels.cpu().numpy(), result.alpha]
-        broadcast_object_list(found)
-        labels, alpha = found
+        clustering, first_alpha = (
+            self.clustering,
+            memory.alpha.item() if len(memory.alpha) else None,
+        )
+        may_shrink = not self._chose_k1 and len(features) < 2 * clustering.k1
+        while True:
+            neighbourhoods = clustering.neighbourhoods(features, dataset.target.cameras, shared)
+            labels, alpha = from_first_rank(
+                partial(_labels, clustering, neighbourhoods, first_alpha)
+            )
+            is_giant = np.bincount(labels).max() >= _GIANT_SHARE * len(labels)
+            if not (may_shrink and is_giant and (k1 := clustering.k1 // 2)):
+                break
+            clustering = replace(clustering, k1=k1, k2=min(k1, clustering.k2))
         memory.alpha = memory.alpha.new_tensor([] if alpha is None else [alpha])
         return labels
 
@@ -154,6 +166,11 @@ class HybridMemoryHook(Hook):
                 f"Fewer than two clusters were found. Change {setting}.eps or lower "
                 f"{setting}.min_samples if this lasts. For now each outlier is its own class."
             )
+
+
+def _labels(clustering: Clustering, neighbourhoods: Any, alpha: float | None) -> tuple[Any, Any]:
+    (result,) = clustering.labels(neighbourhoods, [clustering.eps], alpha)
+    return result.labels.cpu().numpy(), result.alpha
 
 
 def _record(runner: Runner, statistics: dict[str, float]) -> None:

@@ -143,7 +143,16 @@ def test_a_plain_folder_trains_without_any_test_split(tmp_path, people):
     crops = people / "Market-1501-v15.09.15" / "bounding_box_train"
     runner = make_runner(OWN, tmp_path, quick(crops))
     assert len(runner.train().memory.features) == 48
-    assert "identities" not in runner.message_hub.get_info("spcl/clustering")[0]
+    assert runner.message_hub.get_info("spcl/clustering")[0]["identities"] == 6
+
+
+def test_crops_too_few_for_the_default_k1_still_train(tmp_path, people):
+    for path in sorted((people / "Market-1501-v15.09.15/bounding_box_train").iterdir())[:20]:
+        shutil.copy(path, tmp_path)
+    options = {**quick(tmp_path), "default_hooks.memory": {}}
+    runner = make_runner(OWN, tmp_path.with_name("few_crops"), options)
+    runner.train()
+    assert runner.message_hub.get_info("spcl/clustering")[0]["largest_cluster"] < 18
 
 
 def test_the_oracle_trains_on_true_identities(tmp_path, people):
