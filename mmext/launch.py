@@ -40,7 +40,7 @@ def run_toolbox_script(script: Literal["train", "test"], args: Sequence[str]) ->
         from mmext.engine import MMExtRunner
         from mmext.engine.overrides import OverridesAction, with_overrides
 
-        parser = ArgumentParser(add_help=False, allow_abbrev=False)
+        parser = ArgumentParser(script, add_help=False, allow_abbrev=False)
         parser.add_argument("--cfg-options", nargs="+", action=OverridesAction)
         with_overrides(cfg.to_dict(), parser.parse_known_args(args)[0].cfg_options)  # to check them
 

@@ -14,8 +14,9 @@ from mmext.engine.record import (
     Samples,
     read_data_as_before,
     record_of,
-    teacher_files,
     total_batch,
+    weight_files,
+    weights_digest,
 )
 from mmext.engine.sections import leaves, registered, sections
 from mmext.io.checkpoints import stored_config
@@ -62,15 +63,36 @@ def changed_settings(cfg: Config, checkpoint: Mapping[str, Any]) -> list[str]:
     if all("end" in scheduler for scheduler in _schedulers(cfg)):  # none follows the run's length
         was.update({path: wanted.get(path) for path in _LENGTH})
     found = []
-    for path, digest in teacher_files(cfg).items():  # a teacher's file may move, but not change
-        if record.get("files", {}).get(path, digest) != digest:
-            found.append(f"{wanted[path]} is another file than {path} was.")
-        if path in record.get("files", ()) or not os.path.exists(was.get(path) or os.curdir):
-            was[path] = wanted[path]
+    before, digests = weight_files(old), record.get("files", {})
+    was["load_from"], wanted["load_from"] = (
+        cfg.get("load_from") and old.get("load_from"),
+        cfg.get("load_from"),
+    )
+    for setting, path in weight_files(cfg).items():
+        # Only a teacher's file is read again. The starting weights' run may have gone on.
+        is_teacher = setting.endswith(".checkpoint") and "init_cfg" not in setting
+        if path == before.get(setting) and not is_teacher:
+            continue
+        digest = weights_digest(path)
+        if digest and digests.get(setting) not in (None, digest):
+            found.append(f"{path} is another file than {setting} was.")
+        is_gone = setting in before and not record and not os.path.exists(before[setting])
+        if digest and (digests.get(setting) or is_gone):
+            was[setting] = path  # it has moved
     return found + [
         f"{path} was {_shown(was.get(path))} and is now {_shown(wanted.get(path))}."
         for path in sorted(was.keys() | wanted.keys())
         if was.get(path) != wanted.get(path)
+    ]
+
+
+def replaced_weights(cfg: Config, checkpoint: Mapping[str, Any]) -> list[str]:
+    """Return the files that the run started from, and that now hold other weights."""
+    digests = record_of(checkpoint).get("files", {})
+    return [
+        path
+        for setting, path in weight_files(cfg).items()
+        if digests.get(setting) and weights_digest(path) not in (None, digests[setting])
     ]
 
 

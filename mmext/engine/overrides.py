@@ -1,5 +1,6 @@
 """Reading ``--cfg-options``, and a config with them."""
 
+import os
 import re
 from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
@@ -9,28 +10,39 @@ from typing import Any
 from mmengine import Config, DictAction
 
 from mmext.engine.printable import PrintableConfig
+from mmext.engine.settings import NAME_LISTS
 
-_SPACE = "\0"
+_INFINITY = re.compile(r"float\(['\"]?([+-]?inf)['\"]?\)")
+_PATHS = re.compile(r"(base_)?checkpoint|\w+_(dir|file|from|root)")
 
 
 def parse_overrides(pairs: Sequence[str]) -> dict[str, Any]:
-    """Read ``KEY=VALUE`` pairs as mmengine does, but keep the spaces inside names and paths."""
+    """Read ``KEY=VALUE`` pairs as mmengine does, but leave paths and names as they are.
+
+    mmengine would drop their spaces, and read a folder ``2024_01`` or a class ``007`` as a number.
+    """
     overrides = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")
         if not (key and equals):
             raise ValueError(f"--cfg-options takes KEY=VALUE pairs; got '{pair}'.")
-        text = re.sub(r"float\(['\"]?([+-]?inf)['\"]?\)", r"\1", text)
-        if "," in text or text.strip()[:1] in "([":
-            text = re.sub(r" *([,()\[\]]) *", r"\1", text)
-        overrides[key] = _with_spaces(DictAction._parse_iterable(text.strip().replace(" ", _SPACE)))
+        name = key.rpartition(".")[2]
+        if text != "None" and _PATHS.fullmatch(name):
+            overrides[key] = text.strip("'\"")
+        elif text != "None" and name in NAME_LISTS and not os.path.isfile(text):
+            names = text.strip("'\"")
+            names = names[1:-1] if names[:1] + names[-1:] in ("()", "[]") else names
+            overrides[key] = [name.strip(" '\"") for name in names.split(",") if name.strip()]
+        else:
+            overrides[key] = (
+                DictAction._parse_iterable(_INFINITY.sub(r"\1", text)) if _is_value(text) else text
+            )
     return overrides
 
 
-def _with_spaces(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return type(value)(map(_with_spaces, value))
-    return value.replace(_SPACE, " ") if isinstance(value, str) else value
+def _is_value(text: str) -> bool:
+    """Whether it is anything but plain text with spaces in it."""
+    return " " not in text.strip() or "," in text or text.strip()[:1] in "(['\""
 
 
 class OverridesAction(DictAction):

@@ -1,20 +1,42 @@
 """The faults of mmengine that only a patch reaches."""
 
-from collections.abc import Iterator
-from functools import wraps
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, wraps
 from typing import Any
 
 from mmengine import Config
 from mmengine.device import utils as device_utils
+from mmengine.registry import Registry
 
 from mmext.engine.sections import joined
 
 _OVERRIDES = "_mmext_overrides"
+LookUp = Callable[[Registry, str], Any]
+_LOOK_UP: ContextVar[LookUp | None] = ContextVar("look_up", default=None)
 
 
 def use_cpu() -> None:
     """mmengine picks its device on import, and no variable hides Apple's GPU from it."""
     device_utils.DEVICE = "cpu"
+
+
+@contextmanager
+def looking_up_with(look_up: LookUp) -> Iterator[None]:
+    """Answer ``Registry.get`` in this context, which would import and return any dotted name."""
+    _divert_look_ups()
+    token = _LOOK_UP.set(look_up)
+    try:
+        yield
+    finally:
+        _LOOK_UP.reset(token)
+
+
+@cache
+def _divert_look_ups() -> None:
+    usual = Registry.get
+    Registry.get = lambda registry, key: (_LOOK_UP.get() or usual)(registry, key)
 
 
 def overrides_of(cfg: Config) -> frozenset[str]:

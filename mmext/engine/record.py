@@ -1,9 +1,10 @@
-"""What a checkpoint records of its run beside the config: the data, the batch and the teachers."""
+"""What a checkpoint records of its run beside the config: the data, the batch and other weights."""
 
 import json
 import os
 import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,14 +16,15 @@ from mmengine.registry import DATASETS
 from torch.utils.data import DataLoader
 
 from mmext.data.digests import file_digests
-from mmext.engine.sections import joined, registered, scoped_sections, sections
-from mmext.io.checkpoints import meta_of
+from mmext.engine.sections import leaves, registered, sections
+from mmext.io.checkpoints import find_checkpoint, meta_of
 
 KEY = "mmext"
 """The record's entry in a checkpoint's ``meta``."""
 FORMAT_VERSION = 1
 _MOST_READ = 50_000  # samples whose files are read whole; of the others only the size counts
 _FILES = ("img_path", "seg_map_path")
+_WEIGHT_SETTINGS = ("checkpoint", "load_from", "pretrained")
 _LABELS = ("camera", "gt_label")
 _OBJECT_LABELS = ("bbox", "bbox_label", "ignore_flag", "mask")
 
@@ -78,14 +80,17 @@ def _size(path: str) -> int | None:
     return os.path.getsize(path) if os.path.isfile(path) else None  # a remote one has none
 
 
-def teacher_files(cfg: Config) -> dict[str, str]:
-    """Return, by setting, the digests of the weights that the model reads and does not store."""
-    files = {
-        joined(path, "checkpoint"): section["checkpoint"]
-        for path, section, _ in scoped_sections(cfg.get("model"), "model")
-        if not path.endswith("init_cfg") and os.path.isfile(section.get("checkpoint") or "")
-    }
-    return dict(zip(files, file_digests([*files.values()]), strict=True))
+def weight_files(cfg: Mapping[str, Any]) -> dict[str, str]:
+    """Return the paths of the weights that a run starts from or uses, by setting."""
+    settings = leaves({key: cfg.get(key) for key in ("load_from", "model")})
+    return {k: v for k, v in settings if k.endswith(_WEIGHT_SETTINGS) and isinstance(v, str)}
+
+
+def weights_digest(source: str) -> str | None:
+    """Return None for what is no file or run on this disk: a URL, a tag, or one that is gone."""
+    with suppress(OSError):
+        return file_digests([find_checkpoint(source)])[0]
+    return None
 
 
 def make_record(cfg: Config, loader: DataLoader, samples: Samples) -> dict[str, Any]:
@@ -93,7 +98,7 @@ def make_record(cfg: Config, loader: DataLoader, samples: Samples) -> dict[str, 
         version=FORMAT_VERSION,
         samples=samples.sums,
         batch=total_batch(cfg, loader, get_world_size()),
-        files=teacher_files(cfg),
+        files={setting: weights_digest(path) for setting, path in weight_files(cfg).items()},
         dataset_options={
             section["type"]: {key: section[key] for key in options if key in section}
             for section, options in _versioned_datasets(cfg)

@@ -100,14 +100,21 @@ class SafeCheckpointHook(CheckpointHook):
             path.unlink()
 
 
-def save_after_step(runner: Any) -> None:
-    """Save from within ``after_train_iter``, once the other hooks have had their turn."""
+def save_after_step(runner: Any) -> bool:
+    """Save from within ``after_train_iter``, once the other hooks have had their turn.
+
+    Returns:
+        Whether the run has a hook to save with.
+    """
     _align_ranks(runner)
-    for hook in (hook for hook in runner.hooks if isinstance(hook, CheckpointHook)):
+    hooks = [hook for hook in runner.hooks if isinstance(hook, CheckpointHook)]
+    for hook in hooks:
+        hook.save_optimizer = hook.save_param_scheduler = True
         step = f"{runner.epoch}_step_{runner.epoch_steps}" if hook.by_epoch else runner.iter + 1
         hook._save_checkpoint_with_step(
             runner, step, dict(epoch=runner.epoch, iter=runner.iter + 1)
         )
+    return bool(hooks)
 
 
 @HOOKS.register_module()

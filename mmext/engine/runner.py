@@ -202,7 +202,9 @@ class MMExtRunner(Runner):
         loader = self.train_dataloader
         samples = self._samples or from_first_rank(lambda: record.training_samples(loader.dataset))
         if self.cfg.get("train_dataloader"):
-            self._record = record.make_record(self.cfg, loader, samples)
+            made = from_first_rank(lambda: record.make_record(self.cfg, loader, samples))
+            # A resumed run started from what its first part did.
+            self._record = {**made, "files": {**made["files"], **self._record.get("files", {})}}
         self._samples = None
         for each in (loader, *([self.val_dataloader] if self.val_loop else [])):
             self._termination.spare_workers(each)
@@ -212,10 +214,8 @@ class MMExtRunner(Runner):
     def _stop_if_requested(self) -> None:
         if self._termination.is_requested():
             check_weights(self)
-            save_after_step(self)
-            self.logger.warning(
-                f"Stopped by SIGTERM after step {self.iter + 1}. Go on with --resume."
-            )
+            advice = "Go on with --resume." if save_after_step(self) else "It saves no checkpoints."
+            self.logger.warning(f"Stopped by SIGTERM after step {self.iter + 1}. {advice}")
             raise SystemExit(128 + signal.SIGTERM)
 
     def _init_model_weights(self) -> None:
@@ -248,7 +248,8 @@ class MMExtRunner(Runner):
     def resume(self, filename: Any, *args: Any, **kwargs: Any) -> None:
         if not (self.start.resumes and self._training and filename == self.start.source):
             raise ValueError("To resume, set resume=True or resume_from=FILE in the config.")
-        self.epoch_steps = record.record_of(self.start.checkpoint).get("epoch_steps", 0)
+        self._record = dict(record.record_of(self.start.checkpoint))
+        self.epoch_steps = self._record.get("epoch_steps", 0)
         super().resume(filename, *args, **kwargs)
 
     def load_checkpoint(self, filename: str, map_location: Any = "cpu") -> Any:

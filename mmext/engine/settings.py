@@ -1,5 +1,6 @@
 """Config values that follow from others, worked out once all overrides are in."""
 
+import ast
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,12 +10,13 @@ import numpy as np
 from mmengine import Config
 from mmengine.registry import DATASETS, DefaultScope
 
-from mmext.engine.config_files import literal_paths
-from mmext.engine.options import SETTINGS, check_options
+from mmext.engine.accepted_keys import SETTINGS
+from mmext.engine.config_files import variables_in, written_in_children
+from mmext.engine.options import check_options
 from mmext.engine.patches import overrides_of
 from mmext.engine.sections import joined, scoped_sections, sections
 
-_NAME_LISTS = ("classes", "full_rate", "novel_classes")
+NAME_LISTS = ("classes", "full_rate", "novel_classes")
 
 
 def resolve(cfg: Config, earlier: Mapping[str, Any] | None = None) -> None:
@@ -53,10 +55,10 @@ def _plain(value: Any, key: object) -> Any:
         return os.fspath(value)
     if isinstance(value, np.generic | np.ndarray | range):
         value = np.asarray(value).tolist()
-    if key in _NAME_LISTS and isinstance(value, str | int) and not os.path.isfile(str(value)):
+    if key in NAME_LISTS and isinstance(value, str | int) and not os.path.isfile(str(value)):
         value = [value]
     if isinstance(value, list | tuple):
-        parts = (str(part) if key in _NAME_LISTS else _plain(part, None) for part in value)
+        parts = (str(part) if key in NAME_LISTS else _plain(part, None) for part in value)
         return list(parts) if isinstance(value, list) else tuple(parts)
     return value
 
@@ -66,12 +68,13 @@ def _spread_linked(cfg: Config) -> None:
 
     mmengine substitutes variables while it reads a file, so overriding one later does nothing.
     ``linked`` records the value that was substituted. Entries that have the variable's name and
-    still hold that value take the new one, unless they were themselves set to it, by an override
-    or in a child config. A ``num_classes`` that counted ``classes`` follows them.
+    still hold that value take the new one, and so do those that a child config set to the
+    variable. An entry that an override or a child config set to anything else keeps its value. A
+    ``num_classes`` that counted ``classes`` follows them.
     """
     for key in list(cfg):
         cfg[key] = _plain(cfg[key], key)
-    explicit = literal_paths(cfg.filename) | overrides_of(cfg)
+    written = written_in_children(cfg.filename)
     for name, old in list(cfg.get("linked", {}).items()):
         if isinstance(old, str) and isinstance(cfg[name], int):  # a folder named 2024
             cfg[name] = str(cfg[name])
@@ -80,7 +83,12 @@ def _spread_linked(cfg: Config) -> None:
             follows["num_classes"] = (len(old), len(cfg.classes))
         for path, section, _ in scoped_sections({key: cfg[key] for key in cfg}):
             for key, (before, after) in follows.items():
-                if key in section and section[key] == before and joined(path, key) not in explicit:
+                place = joined(path, key)
+                if key not in section or place in overrides_of(cfg):
+                    continue
+                source = written.get(place, ast.Name("linked", ast.Load()))
+                is_derived = variables_in(source) & {name, "linked"}
+                if ast.unparse(source) == name or (is_derived and section[key] == before):
                     section[key] = after
         cfg.linked[name] = cfg[name]
 

@@ -15,7 +15,7 @@ from mmext.engine.ranks import from_first_rank
 from mmext.engine.record import Samples, keep_classes, read_data_as_before, record_of
 from mmext.engine.sections import sections
 from mmext.io.checkpoints import latest_checkpoint, stored_config
-from mmext.io.unpickling import History
+from mmext.io.unpickling import History, Inert
 
 
 @dataclass
@@ -102,6 +102,11 @@ def prepare_to_resume(cfg: Config, start: Start) -> None:
         _refuse(start, "the checkpoint is from within an epoch, and too old to hold all state.")
     meta.pop("config", None)  # mmengine would execute it
     hub["runtime_info"].pop("cfg", None)  # it would replace this run's
+    for state in sections(checkpoint.get("param_schedulers")):
+        for name in [
+            name for name, value in state.items() if value is Inert or isinstance(value, Inert)
+        ]:
+            del state[name]  # a method, which the new scheduler has too
     for name, history in hub["log_scalars"].items():
         if isinstance(history, History):
             hub["log_scalars"][name] = HistoryBuffer(*history.arguments())

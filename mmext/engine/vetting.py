@@ -6,12 +6,13 @@ their arguments say. So the types come from a list, and their arguments name no 
 
 import os
 import re
-from importlib.util import find_spec
+from contextlib import AbstractContextManager
 from typing import Any, NoReturn
 
 from mmengine import ConfigDict
 from mmengine.registry import Registry
 
+from mmext.engine.patches import looking_up_with
 from mmext.engine.sections import TOOLBOXES, children, joined, registered
 
 # Any other package's types were registered by the user's own imports.
@@ -43,17 +44,19 @@ def vetted(node: Any, registry: Registry, scope: str, path: str) -> Any:
     scope = node.get("_scope_", scope)
     if scope not in _LIBRARIES:
         _refuse(f"{path}._scope_", scope, "is no toolbox")
-    safe = ConfigDict()
+    kind = registered(registry, node.get("type"), scope)
+    module = getattr(kind, "__module__", "")
+    # The toolboxes' wrappers of timm download while they are built, and one does so by default.
+    safe = ConfigDict(dict(pretrained=False) if module.endswith(".timm_backbone") else {})
     for key, value in node.items():
         where, holds_text = joined(path, key), isinstance(value, str | dict | list | tuple)
         if key in _ONLY_FOR_TRAINING:
             continue
-        if key == "type" or (str(key).endswith("cfg") and isinstance(value, str)):
-            _check_type(registered(registry, value, scope), value, where)
-        elif key == "pretrained" and not re.fullmatch(r"\w+", str(value or "")):
-            value = None  # the checkpoint holds the weights; a plain word is a teacher's tag
-        elif key == "pretrained":
-            value = False if value is True else value
+        if key == "type":
+            _check_type(kind, value, where)
+        elif key == "pretrained":  # the checkpoint holds the weights, except a teacher's by its tag
+            is_tag = isinstance(value, str) and value.isidentifier() and not _is_library(module)
+            value = value if is_tag else safe.get(key)
         elif key == "checkpoint" and isinstance(value, str):  # a teacher's, for our own reader
             if "://" in value:
                 _refuse(where, value, "is a URL")
@@ -69,19 +72,32 @@ def vetted(node: Any, registry: Registry, scope: str, path: str) -> Any:
     return safe
 
 
+def vetting_look_ups() -> AbstractContextManager[None]:
+    """Build a vetted section in this context: its classes may take any text for a type's name."""
+
+    def look_up(registry: Registry, name: str) -> Any:
+        kind = registered(registry.root, name, registry.scope)
+        _check_type(kind, name, "type")
+        return kind
+
+    return looking_up_with(look_up)
+
+
+def _is_library(module: str) -> bool:
+    return module.partition(".")[0] in _LIBRARIES
+
+
 def _check_type(kind: Any, name: object, path: str) -> None:
     if kind is None:
         _refuse(path, name, "is no registered type. If it is your own, import its module first")
     module = getattr(kind, "__module__", "")
     is_safe = _SAFE_MODULES.match(module) and "Albu" not in str(name)
-    if module.partition(".")[0] in _LIBRARIES and not is_safe:
+    if _is_library(module) and not is_safe:
         _refuse(path, name, "may read files or download")
 
 
 def _check_text(text: str, path: str) -> None:
-    package, dot, _ = text.partition(".")
-    is_code = dot and package.isidentifier() and find_spec(package) and ".tuning." not in path
-    if is_code or not _WORDS.fullmatch(text) or os.path.isfile(text):
+    if not _WORDS.fullmatch(text) or os.path.isfile(text):
         _refuse(path, text, "could name a file, a URL or code")
 
 

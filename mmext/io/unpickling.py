@@ -16,7 +16,9 @@ import numpy as np
 import torch
 
 # Trainers store their arguments beside the weights as objects of these packages.
-_NOTES = ("addict", "datetime", "easydict", "ml_collections", "omegaconf", "typing", "yacs")
+_NOTES = ("addict.", "datetime.", "easydict.", "ml_collections.", "omegaconf.", "typing.", "yacs.")
+# mmengine pickles methods of these, and with some of them the object and its optimiser.
+_METHOD_OWNERS = ("mmengine.logging.history_buffer.", "mmengine.optim.", "torch.optim.")
 
 
 class UnsafeError(pickle.UnpicklingError):
@@ -43,7 +45,7 @@ class History:
         return [vars(self)[name] for name in ("_log_history", "_count_history", "max_length")]
 
 
-class _Inert:
+class Inert:
     """Stands in for an object that nothing reads."""
 
     def __init__(self, *args: object) -> None:
@@ -61,8 +63,8 @@ class _Unpickler(pickle.Unpickler):
             return _CLASSES[f"{module}.{name}"]
         if function := _FUNCTIONS.get(f"{module}.{name}"):
             return lambda *args: function(*args)  # a pickle can set attributes of what it gets
-        if module.partition(".")[0] in _NOTES:
-            return _Inert
+        if f"{module}.".startswith(_NOTES + _METHOD_OWNERS):
+            return Inert
         raise UnsafeError(f"{module}.{name}")
 
 
@@ -88,12 +90,12 @@ _CLASSES: dict[str, type] = {
             *(np.ndarray, torch.Size, torch.device),
         )
     },
-    "builtins.getattr": _Inert,
+    "builtins.getattr": Inert,
     "builtins.long": int,
     "builtins.range": range,
     "builtins.unicode": str,
     "builtins.xrange": range,
-    "mmengine.config.config.Config": _Inert,
+    "mmengine.config.config.Config": Inert,
     "mmengine.config.config.ConfigDict": dict,
     "mmengine.logging.history_buffer.HistoryBuffer": History,
     "torch.torch_version.TorchVersion": str,

@@ -11,6 +11,7 @@ from mmengine import Config
 from mmseg.registry import DATASETS
 
 from mmext.engine import MMExtRunner
+from mmext.engine.comparison import replaced_weights
 from mmext.engine.settings import resolve
 from mmext.io.checkpoints import find_checkpoint, is_finished, trusting
 from mmext.io.writing import locked
@@ -83,6 +84,11 @@ def _needs_training(cfg: Config) -> bool:
     """Raises ValueError if the fold's folder holds another run, finished or not."""
     with trusting(cfg.get("trust_checkpoint", False)):
         start, *_ = MMExtRunner.check_start(copy.deepcopy(cfg))
+    if start.resumes and (replaced := replaced_weights(cfg, start.checkpoint)):
+        raise ValueError(
+            f"The run in {cfg.work_dir} started from other weights than {replaced[0]} now holds. "
+            "Choose another --work-dir, or test that run with --checkpoint."
+        )
     base = cfg.model.get("base_checkpoint")
     if base and not start.resumes and "://" not in base:
         find_checkpoint(base)

@@ -56,7 +56,10 @@ def test_unlabelled_images_pass_unless_they_are_validated_on(config):
     write_noise(*(f"data/{i}.png" for i in range(5)))
     status, output = check(config, "data")
     assert (status, "train: 5 read, 0 problems" in output) == (0, True)
-    assert ("may fall into one cluster" in output) == (config == REID)
+    assert "may fall into one cluster" not in output
+    if config == REID:
+        chosen = check(config, "data", "--cfg-options", "default_hooks.memory.k1=20")[1]
+        assert "may fall into one cluster" in chosen
     validating = "spcl_r50_val_1xb64-50e_own" if config == REID else config.replace("y_", "y_knn_")
     assert check(validating, "data")[0] == 1
 

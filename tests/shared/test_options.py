@@ -25,6 +25,7 @@ from tests.spcl.small import USL
 from tests.svf.small import BAM, OWN
 
 DETECTOR = "mrmae/detection/mask-rcnn_convvit-tiny_1xb2-50e_own.py"
+UPERNET = "mrmae/segmentation/upernet_convvit-tiny_1xb8-10e_voc-layout.py"
 
 
 @pytest.fixture(autouse=True)
@@ -38,8 +39,9 @@ def mmext(*args):
 
 
 def child_of(config, text):
-    Path("child.py").write_text(f"_base_ = '{CONFIGS / config}'\n{text}\n")
-    return Config.fromfile("child.py")
+    path = Path(f"child{len(list(Path().glob('child*'))) or ''}.py")
+    path.write_text(f"_base_ = '{CONFIGS / config}'\n{text}\n")
+    return Config.fromfile(path)
 
 
 @pytest.mark.parametrize(
@@ -59,6 +61,16 @@ def child_of(config, text):
         (FINETUNE, "model.backbone.init_cfg.checkpont", "init_cfg.checkpoint"),
         (USL, "default_hooks.memory.min_sample", "default_hooks.memory.min_samples"),
         (DETECTOR, "model.test_cfg.rcnn.max_per_image", "rcnn.max_per_img"),
+        (DETECTOR, "model.test_cfg.score_thr", "rcnn.score_thr"),
+        (DETECTOR, "model.test_cfg.rcnn.score_threshold", "rcnn.score_thr"),
+        (DETECTOR, "model.train_cfg.rcnn.sampler.number", "sampler.num"),
+        (DETECTOR, "train_dataloader.dataset.filter_cfg.min_area", "min_size"),
+        (UPERNET, "val_evaluator.metrics", "iou_metrics"),
+        (UPERNET, "model.test_cfg.size", "crop_size"),
+        (OWN, "optim_wrapper.paramwise_cfg.custom_keys.backbone.lr_multi", "lr_mult"),
+        (FINETUNE, "optim_wrapper.paramwise_cfg.lr_decay", "decay"),
+        (FINETUNE, "train_dataloader.shuffle", "sampler.shuffle"),
+        (FINETUNE, "default_hooks.checkpont.interval", "default_hooks.checkpoint"),
     ],
 )
 def test_an_unknown_key_is_refused_from_the_command_line_and_from_a_file(config, key, nearest):
@@ -76,6 +88,20 @@ def test_a_files_own_variable_cannot_be_overridden_but_may_be_used():
         check_options(child_of(USL, "train_pipeline = []"))
     resolve(cfg := child_of(USL, "eps = 0.3\ndefault_hooks = dict(memory=dict(eps=eps))"))
     assert cfg.default_hooks.memory.eps == 0.3
+
+
+def test_an_unused_variable_is_refused_in_a_base_too():
+    child_of(FINETUNE, "epochs = 3")
+    Path("leaf.py").write_text("_base_ = 'child.py'")
+    with pytest.raises(ValueError, match="epochs is no option"):
+        check_options(Config.fromfile("leaf.py"))
+
+
+def test_an_override_reaches_where_a_child_config_used_the_variable():
+    cfg = child_of(OWN, "shots = 5\ntrain_dataloader = dict(dataset=dict(shots=shots))")
+    cfg.merge_from_dict({"shots": 2})
+    resolve(cfg)
+    assert cfg.train_dataloader.dataset.shots == cfg.test_dataloader.dataset.shots == 2
 
 
 def test_a_slip_in_a_copied_config_is_refused():
@@ -113,6 +139,8 @@ def test_the_most_specific_setting_wins(methods):
     for cfg in (
         load_config(BAM, {"shots": 5, "test_dataloader.dataset.shots": 1}),
         child_of(BAM, f"shots = 5\n{nested}"),
+        child_of(BAM, "shots = 5\n_base_.test_dataloader.dataset.update(shots=1)"),
+        child_of(BAM, "shots = 5\nn = 1\ntest_dataloader = dict(dataset=dict(shots=n))"),
         overridden,
         Config.fromfile("copy.py"),
     ):
@@ -131,7 +159,8 @@ def test_the_most_specific_setting_wins(methods):
         ("classes=traffic light, car", "classes", ["traffic light", "car"]),
         ("classes=[1, 2]", "classes", ["1", "2"]),
         ("data_root=my photos (new)", "data_root", "my photos (new)"),
-        ("data_root=2024", "data_root", "2024"),
+        ("data_root=2024_01_15", "data_root", "2024_01_15"),
+        ("classes=01,1.50,nan", "classes", ["01", "1.50", "nan"]),
     ],
 )
 def test_a_value_arrives_as_it_was_meant(pair, key, value):

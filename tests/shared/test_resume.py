@@ -162,7 +162,21 @@ def test_what_may_change_and_a_seed_that_was_drawn(tmp_path, methods):
     assert_same_training_state(tmp_path / "whole", tmp_path / "run")
 
 
-def test_folds_does_not_score_an_older_run_as_the_new_one(tmp_path, methods):
+def test_a_scheduler_that_pickles_a_method_resumes_in_any_protocol(tmp_path, methods):
+    options = {
+        "param_scheduler": [dict(type="OneCycleLR", eta_max=0.01, total_steps=4, by_epoch=False)]
+    }
+    make_runner(methods["spcl"], tmp_path / "whole", options).train()
+    checkpoint = torch.load(tmp_path / "whole/epoch_1.pth", weights_only=False)
+    for protocol in (2, 4):
+        torch.save(checkpoint, path := tmp_path / f"{protocol}.pth", pickle_protocol=protocol)
+        make_runner(
+            methods["spcl"], tmp_path / "rest", {**options, "resume_from": str(path)}
+        ).train()
+        assert_same_training_state(tmp_path / "whole", tmp_path / "rest")
+
+
+def test_folds_does_not_score_an_older_run_as_the_new_one(tmp_path, methods, resnet_file):
     def folds(*options):
         args = ["folds", str(methods["svf"]), "--fold=0", "--seed=1", f"--work-dir={tmp_path}"]
         return CliRunner().invoke(app, [*args, *options], catch_exceptions=False)
@@ -171,5 +185,15 @@ def test_folds_does_not_score_an_older_run_as_the_new_one(tmp_path, methods):
     table, stamp = Path(tmp_path, "folds.md").read_text(), (tmp_path / "fold0/epoch_2.pth").stat()
     with pytest.raises(ValueError, match=r"optimizer\.lr was 0\.001 and is now 1\.0"):
         folds("--cfg-options", "optim_wrapper.optimizer.lr=1.0")
-    assert table in folds().output
+    with pytest.raises(ValueError, match="load_from was not set"):
+        folds("--cfg-options", f"load_from={tmp_path}/fold0/epoch_1.pth")
+    moved = f"model.backbone.backbone.pretrained={shutil.copy(resnet_file, tmp_path)}"
+    assert table in folds("--cfg-options", moved).output
+    original = Path(resnet_file).read_bytes()
+    try:
+        torch.save({key: value + 1 for key, value in torch.load(resnet_file).items()}, resnet_file)
+        with pytest.raises(ValueError, match="started from other weights"):
+            folds()
+    finally:
+        Path(resnet_file).write_bytes(original)
     assert (tmp_path / "fold0/epoch_2.pth").stat().st_mtime_ns == stamp.st_mtime_ns

@@ -19,6 +19,7 @@ from tests.helpers import make_runner
 
 PIPELINE = "test_dataloader.dataset.pipeline"
 MAKES_A_FOLDER = dict(type="os.makedirs", name="made", _delete_=True)
+CONV = dict(type="ConvModule", in_channels=1, out_channels=1, kernel_size=1, _delete_=True)
 
 
 @pytest.fixture(scope="module")
@@ -65,8 +66,8 @@ def backbone(**options):
     [
         ({"model.backbone": MAKES_A_FOLDER}, "backbone.type"),
         ({"model.backbone.norm_cfg": MAKES_A_FOLDER}, "norm_cfg.type"),
-        ({"model.backbone.norm_cfg": "bait"}, "norm_cfg"),
-        ({"model.backbone.style": "bait.anything"}, "style"),
+        ({"model.neck": dict(CONV, padding_mode="os.mkdir", padding="made")}, "type"),
+        ({"model.neck": dict(CONV, padding_mode="bait")}, "type"),
         ({"model.neck.type": "bait.Neck"}, "neck.type"),
         ({"model.neck.type": "bait"}, "neck.type"),
         ({"model.neck._scope_": "bait"}, "_scope_"),
@@ -119,6 +120,12 @@ def test_starting_weights_are_not_fetched_and_a_teachers_url_is_refused(
     assert server.requests == []
     ReconstructionInferencer(forged, overrides=dict(trust_checkpoint=True))
     assert server.requests == ["/start.pth"]
+
+
+@pytest.mark.parametrize("pretrained", [{}, dict(pretrained=True), dict(pretrained="yes")])
+def test_a_wrapper_of_timm_is_built_without_a_download(pretrained):
+    section = dict(type="mmseg.TIMMBackbone", model_name="resnet10t", **pretrained)
+    assert vetted(section, MODELS, "mmdet", "model").pretrained is False
 
 
 def test_the_shipped_models_lose_only_what_training_needs():
