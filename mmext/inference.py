@@ -20,7 +20,7 @@ from mmext.data.images import Source, is_path
 from mmext.data.reader import Reader, measured
 from mmext.engine.inference_settings import inference_settings
 from mmext.engine.overrides import with_overrides
-from mmext.engine.rendering import OPTIONS, RunRendering
+from mmext.engine.rendering import RunRendering
 from mmext.engine.sections import sections
 from mmext.engine.vetting import vetted
 from mmext.io.checkpoints import StrPath, meta_of, read_checkpoint, trusting
@@ -50,11 +50,6 @@ def list_inputs(inputs: Inputs) -> list[Source]:
     is_one = not isinstance(inputs, Iterable) or getattr(inputs, "ndim", 4) < 4
     images: list[Source] = [inputs] if is_one else list(inputs)  # type: ignore[arg-type]
     return [Path(image) if is_path(image) else image for image in images]
-
-
-def without_rendering(overrides: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Return the overrides that concern the model, and not how images are read."""
-    return {key: value for key, value in (overrides or {}).items() if key not in OPTIONS}
 
 
 def check_kind(kind: str, wanted: Sequence[str], source: StrPath | None) -> None:
@@ -88,8 +83,7 @@ class Inferencer:
         self._trusts_config = trusted or config is not None
         with trusting(trusted):
             checkpoint = {} if weights is None else read_checkpoint(weights)
-        settings = inference_settings(checkpoint, config, without_rendering(overrides))
-        self.settings = ConfigDict(settings)
+        self.settings = ConfigDict(inference_settings(checkpoint, config, overrides))
         options = with_overrides(Path(config)) if config else {}
         self._rendering = RunRendering.of({**options, **(overrides or {})}, checkpoint)
         check_kind(self.settings.model.type, self.model_types, weights or config)

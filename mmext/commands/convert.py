@@ -79,7 +79,7 @@ def _strip(state: dict[str, Tensor]) -> tuple[dict[str, Tensor], Conversion]:
 
 def _shareable(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     """Keep the class names and what inference needs of the config, without the owner's paths."""
-    from mmext.engine import record
+    from mmext.engine import record, rendering
     from mmext.engine.inference_settings import inference_settings
     from mmext.engine.sections import sections
 
@@ -99,6 +99,8 @@ def _shareable(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     }  # JSON has no tuples
     if own := record.record_of(checkpoint):
         shared[record.KEY] = {key: own[key] for key in ("version", "dataset_options")}
+    if rendering.KEY in meta:
+        shared[rendering.KEY] = meta[rendering.KEY]
     return shared
 
 

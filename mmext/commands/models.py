@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from mmext.engine.inference_settings import inference_settings
-from mmext.inference import check_kind, list_pictures, without_rendering
+from mmext.inference import check_kind, list_pictures
 from mmext.io.checkpoints import read_checkpoint, trusting
 from mmext.io.results import FORMAT_VERSION, new_results, output_names
 
@@ -25,7 +25,7 @@ def _inferencer(model: Sequence[Any], kinds: Sequence[str]) -> Any:
     weights, config, _, overrides = model
     with trusting(bool(overrides.get("trust_checkpoint"))):
         checkpoint = read_checkpoint(weights)
-    kind = inference_settings(checkpoint, config, without_rendering(overrides))["model"]["type"]
+    kind = inference_settings(checkpoint, config, overrides)["model"]["type"]
     check_kind(kind, kinds, weights)
     package, name = _INFERENCERS[kind]
     return getattr(import_module(f"{package}.apis"), name)(*model)

@@ -7,6 +7,7 @@ from typing import Any
 
 from mmengine import Config, registry
 
+from mmext.engine.rendering import OPTIONS
 from mmext.engine.sections import registered, scoped_sections
 
 _SETTINGS = """activation_checkpointing auto_scale_lr compile custom_hooks custom_imports
@@ -15,7 +16,7 @@ _SETTINGS = """activation_checkpointing auto_scale_lr compile custom_hooks custo
     model_wrapper_cfg optim_wrapper param_scheduler randomness resume resume_from runner_type
     sync_bn test_cfg test_dataloader test_evaluator train_cfg train_dataloader trust_checkpoint
     tta_model tta_pipeline val_cfg val_dataloader val_evaluator visualizer work_dir"""
-SETTINGS = _SETTINGS.split()
+SETTINGS = [*_SETTINGS.split(), *OPTIONS]
 """The top-level keys that the runner or the toolboxes' scripts read."""
 
 _REGISTRIES = {

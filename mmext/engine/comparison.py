@@ -18,6 +18,7 @@ from mmext.engine.record import (
     weight_files,
     weights_digest,
 )
+from mmext.engine.rendering import OPTIONS
 from mmext.engine.sections import leaves, registered, sections
 from mmext.io.checkpoints import stored_config
 from mmext.io.config_text import parse_config
@@ -34,6 +35,7 @@ _TRAINING = (
     "sync_bn",
     "train_cfg",
     "train_dataloader",
+    *OPTIONS,
 )
 _MAY_CHANGE = (
     # The machine and the precision. The total batch is compared instead of each process's.

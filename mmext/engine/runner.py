@@ -26,6 +26,7 @@ from mmext.engine.loading import load_strictly, load_to_resume, read_for_all_ran
 from mmext.engine.options import check_options, naming_unknown_arguments
 from mmext.engine.printable import PrintableConfig
 from mmext.engine.ranks import collect_in_memory, from_first_rank, join_processes, on_every_rank
+from mmext.engine.rendering import RunRendering
 from mmext.engine.resuming import save_after_step
 from mmext.engine.schedule import check_loop
 from mmext.engine.sections import sections
@@ -65,6 +66,7 @@ class MMExtRunner(Runner):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.start = Start()
         self.epoch_steps = 0
+        self._rendering = RunRendering.of({})
         self._training = False
         self._termination = Termination()
         self._samples: record.Samples | None = None
@@ -81,6 +83,9 @@ class MMExtRunner(Runner):
                 _lock(locks, cfg.work_dir, checkpoint_folder(cfg))
             runner = super().from_cfg(cfg)
         runner.start, runner._samples = start, samples
+        runner._rendering = RunRendering.continuing(cfg, start.checkpoint)
+        for name in ("_train_dataloader", "_val_dataloader", "_test_dataloader"):
+            setattr(runner, name, runner._rendering.share(getattr(runner, name)))
         if loader is not None:
             runner._train_dataloader = loader
         return runner
@@ -102,12 +107,13 @@ class MMExtRunner(Runner):
             check_loop(cfg)
         carry_over(cfg, start, trains)
         on_every_rank(lambda: count_classes(cfg))
+        rendering = RunRendering.continuing(cfg, start.checkpoint)
         if not start.resumes:
             return start, None, None
         on_every_rank(lambda: prepare_to_resume(cfg, start))
         seed, per_rank = cfg.randomness.seed, cfg.randomness.get("diff_rank_seed", False)
         with _own_scope(cfg):
-            loader = cls.build_dataloader(cfg.train_dataloader, seed, per_rank)
+            loader = cls.build_dataloader(rendering.share(cfg.train_dataloader), seed, per_rank)
         samples = from_first_rank(lambda: record.training_samples(loader.dataset))
         on_every_rank(lambda: check_same_data(cfg, start, loader, samples))
         return start, loader, samples
@@ -136,6 +142,11 @@ class MMExtRunner(Runner):
             dataset = on_every_rank(lambda: build_dataset(dataloader))
             dataloader = {**dataloader, "dataset": _Uncopied(dataset)}
         return Runner.build_dataloader(dataloader, *args, **kwargs)
+
+    def build_train_loop(self, loop: Any) -> Any:
+        if not self.start.resumes:
+            self._rendering.start_anew(self.cfg)
+        return super().build_train_loop(loop)
 
     def build_optim_wrapper(self, optim_wrapper: Any) -> OptimWrapper:
         if isinstance(optim_wrapper, dict):
@@ -265,9 +276,9 @@ class MMExtRunner(Runner):
 
     @master_only
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
+        kwargs["meta"] = {**(kwargs.get("meta") or {}), **self._rendering.meta()}
         if self._record:
-            own = dict(self._record, epoch_steps=self.epoch_steps)
-            kwargs["meta"] = {**(kwargs.get("meta") or {}), record.KEY: own}
+            kwargs["meta"][record.KEY] = dict(self._record, epoch_steps=self.epoch_steps)
         if "://" in str(out_dir):
             return super().save_checkpoint(out_dir, filename, *args, **kwargs)
         with written_whole(Path(out_dir, filename)) as partial:

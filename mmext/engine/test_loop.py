@@ -7,6 +7,7 @@ from mmengine.runner import Runner, TestLoop
 
 from mmext.engine.loading import load_strictly
 from mmext.engine.ranks import collect_in_memory
+from mmext.engine.rendering import RunRendering
 from mmext.engine.runner import MMExtRunner
 from mmext.engine.settings import resolve
 from mmext.engine.start import Start, carry_over, find_start
@@ -23,8 +24,9 @@ class StrictTestLoop(TestLoop):
                 self._start, runner._has_loaded = find_start(runner.cfg, trains=False), True
             resolve(runner.cfg, self._start.config())
             carry_over(runner.cfg, self._start, trains=False)
+            rendering = RunRendering.continuing(runner.cfg, self._start.checkpoint)
             dataloader = MMExtRunner.build_dataloader(
-                runner.cfg.get("test_dataloader", dataloader), runner.seed
+                rendering.share(runner.cfg.get("test_dataloader", dataloader)), runner.seed
             )
         super().__init__(runner, dataloader, evaluator, **kwargs)
         collect_in_memory(self.evaluator)
