@@ -1,7 +1,7 @@
 """Finding a folder's images with their masks, or with annotations to paint masks from."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -33,6 +33,9 @@ class MaskFiles:
 
     Masks are label maps, unless all images lie in folders named after classes.
 
+    Args:
+        keep: Picks the images and masks that count, from those that are found.
+
     Attributes:
         lists: The files that divide an undivided folder into splits.
         parts: Each split's images, or under "" all of them. Some may lack a mask.
@@ -46,8 +49,10 @@ class MaskFiles:
         lists: Mapping[str, Path],
         legend: Legend | None,
         foreground: int | str | None = None,
+        keep: Callable[[list[str]], list[str]] = list,
     ) -> None:
         self.folders, self.lists, self.foreground = folders, lists, foreground
+        self._keep = keep
         self._unmasked: dict[str, str] = {}
         self.class_folders = {
             split: [folder.name for folder in subfolders(images)]
@@ -103,7 +108,9 @@ class MaskFiles:
             places = set(map(os.path.dirname, masks))  # other folders hold previews and the like
             images = {stem: files[stem] for stem in files if os.path.dirname(stem) in places}
         else:
-            images, masks = (_by_stem(place, find_images(place)) for place in (folder, mask_folder))
+            images, masks = (
+                _by_stem(place, self._keep(find_images(place))) for place in (folder, mask_folder)
+            )
         numbers = {name: label for label, name in enumerate(self.legend.names, 1)}
         found = []
         for stem, name in sorted(images.items()):

@@ -14,7 +14,7 @@ from mmext.data.mask_layouts import MaskFiles, find_layout
 from mmext.data.masked_images import MaskedImage
 from mmext.data.masks import WHITE
 from mmext.data.split_lists import check_apart, standing_for
-from mmext.data.splits import SPLITS
+from mmext.data.splits import SPLITS, released_formats
 from mmext.messages import name_some
 from mmext_svf.datasets.collection import Collection, check_fold
 
@@ -93,7 +93,7 @@ def _as_released(root: Path, given: Legend | None) -> MaskFiles:
         given = read_legend(root / "classes.txt")
     sets = root / "ImageSets" / "Segmentation"
     lists = {split: sets / f"{split}.txt" for split in ("train", "val") if sets.is_dir()}
-    return MaskFiles(root, folders, lists, given, WHITE)
+    return MaskFiles(root, folders, lists, given, WHITE, released_formats)
 
 
 def _as_names(names: Sequence[str] | str) -> list[str]:

@@ -101,3 +101,11 @@ def test_a_released_run_goes_on_with_the_high_bytes_and_without_alpha(tmp_path, 
     tuned = classifier(wide, tmp_path / "tuned", load_from=old, ignore_alpha=True)
     plain = classifier(copy_as(shapes, tmp_path / "8", np.copy), tmp_path / "test")
     assert_close(first_batches(tuned), first_batches(plain))
+
+
+def test_a_released_few_shot_run_passes_over_heic_files(tmp_path, methods, scenes):
+    root = shutil.copytree(scenes, tmp_path / "data")
+    (root / "images/train/000.heic").touch()
+    options = {"data_root": root, "train_dataloader.dataset.images.exact_names": True}
+    found = make_runner(methods["svf"], tmp_path, options).train_dataloader.dataset.pictures
+    assert found == sorted(map(str, root.glob("images/train/*.jpg")))
