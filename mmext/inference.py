@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from importlib import import_module
 from pathlib import Path
 from typing import Any, ClassVar
@@ -22,7 +23,7 @@ from mmext.engine.inference_settings import inference_settings
 from mmext.engine.overrides import with_overrides
 from mmext.engine.rendering import RunRendering
 from mmext.engine.sections import sections
-from mmext.engine.vetting import vetted
+from mmext.engine.vetting import vetted, vetting_look_ups
 from mmext.io.checkpoints import StrPath, meta_of, read_checkpoint, trusting
 from mmext.io.weights import adapted, init_training_free, load_weights, weights_of
 
@@ -92,7 +93,8 @@ class Inferencer:
         for section in sections(self.settings.model):
             if plugin := _BORROWED.get(str(section.get("type"))):
                 import_module(plugin)
-        with DefaultScope.overwrite_default_scope(self.scope), trusting(trusted):
+        vetting = nullcontext() if self._trusts_config else vetting_look_ups()
+        with DefaultScope.overwrite_default_scope(self.scope), trusting(trusted), vetting:
             model, state = self._build(copy.deepcopy(self.settings.model), state)
             self.pipeline = Compose(self._safe(self._transforms(), TRANSFORMS, "pipeline"))
             if weights is None:

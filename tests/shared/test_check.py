@@ -58,7 +58,7 @@ def test_unlabelled_images_pass_unless_they_are_validated_on(config):
     assert (status, "train: 5 read, 0 problems" in output) == (0, True)
     assert "may fall into one cluster" not in output
     if config == REID:
-        chosen = check(config, "data", "--cfg-options", "default_hooks.memory.k1=20")[1]
+        chosen = check(config, "data", "default_hooks.memory.k1=20")[1]
         assert "may fall into one cluster" in chosen
     validating = "spcl_r50_val_1xb64-50e_own" if config == REID else config.replace("y_", "y_knn_")
     assert check(validating, "data")[0] == 1
