@@ -40,7 +40,7 @@ _CLOSED = {
         decay_type dcn_offset_lr_mult dwconv_decay_mult flat_decay_mult force_default_settings
         full_rate layer_decay_rate norm_decay_mult num_layers""",
     "randomness": "deterministic diff_rank_seed seed",
-    "_cfg.rcnn": """assigner carl debug dynamic_rcnn importance_sample_ratio iou_threshold isr
+    "_cfg.rcnn": """assigner carl debug dynamic_rcnn importance_sample_ratio isr
         mask_size mask_thr_binary max_num_grid max_per_img nms num_points oversample_ratio
         pos_radius pos_weight sampler scale_factor score_thr subdivision_num_points
         subdivision_steps""",
@@ -57,6 +57,7 @@ _OPEN = {
     "test_cfg": "fp16",
     "train_cfg": "augments by_epoch dynamic_intervals max_epochs max_iters val_begin val_interval",
 }
+_PER_KEY = ("decay_mult", "lars_exclude", "lr_mult")
 # A two-stage detector's train_cfg and test_cfg, and a segmentor's, are told by one of their keys.
 _MODEL_CFGS = {"rcnn": "rcnn rpn rpn_proposal", "mode": "crop_size mode stride"}
 
@@ -84,7 +85,7 @@ def accepted_keys(cfg: Config) -> dict[str, Accepted]:
             if inspect.isclass(kind := next(filter(None, kinds), None)):
                 _add_arguments(own, kind)
             if ".custom_keys." in path and (optimizer := found.get("optim_wrapper.optimizer")):
-                own = Accepted(section, {"decay_mult", "lr_mult", *optimizer.keys}, closed=True)
+                own = Accepted(section, {*_PER_KEY, *optimizer.keys}, closed=True)
             if "paramwise_cfg" in path and _has_own_constructor(cfg.optim_wrapper, scope):
                 own.closed = False
             if own.keys:

@@ -117,7 +117,7 @@ def test_resume_follows_moved_data_but_refuses_other_pictures(tmp_path, people):
     make_runner(USL, tmp_path, again).train()
     picture = next(moved.glob("Market*/bounding_box_train/*.jpg"))
     picture.rename(picture.with_name("9999_c1s1.jpg"))
-    with pytest.raises(ValueError, match="Cannot resume: the training pictures"):
+    with pytest.raises(ValueError, match="Cannot resume: In the training data"):
         make_runner(USL, tmp_path, again).train()
     fresh = quick(moved, load_from=str(tmp_path / "epoch_2.pth"))
     assert len(make_runner(UDA, tmp_path / "new", fresh).train().memory.features) == 6 + 48
