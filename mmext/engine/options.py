@@ -107,7 +107,9 @@ def _is_idle(key: str, cfg: Config, files: list[ConfigFile], looks_like_setting:
 
 
 def _nearest(key: str, places: Collection[str]) -> list[str]:
-    names = get_close_matches(key, {place.rpartition(".")[2] for place in places}, 1, 0.5)
+    known = {place.rpartition(".")[2] for place in places}
+    shortened = [name for name in known if len(name) > 5 and key.startswith(name)]
+    names = get_close_matches(key, shortened or known, 1, 0.5)
     return sorted((p for p in places if p.rpartition(".")[2] in names), key=len)
 
 
