@@ -11,8 +11,8 @@ from mmengine import Config
 from PIL import Image
 
 from benchmarks.measure import in_fresh_process, peak_gb, seconds
-from mmext.commands.check import check_data
-from mmext.shipped import find_config
+from mmext.engine.checking import check_data
+from mmext.io.shipped import find_config
 
 CONFIGS = ("convvit-tiny_1xb32-30e_folder", "spcl_r18_1xb32-15e_own")
 CLASSES = 100

@@ -13,11 +13,11 @@ from mmengine.hooks import Hook
 from torch.profiler import profile
 
 from benchmarks.measure import describe_machine
-from mmext.demo.people import write_market_layout
-from mmext.demo.scenes import write_masks
-from mmext.demo.shapes import write_class_folders
-from mmext.engine import MMExtRunner
-from mmext.shipped import find_config
+from mmext.engine.runner import MMExtRunner
+from mmext.io.shipped import find_config
+from mmext_app.demo.people import write_market_layout
+from mmext_app.demo.scenes import write_masks
+from mmext_app.demo.shapes import write_class_folders
 
 CONFIGS = dict(
     mrmae="mrmae_convvit-tiny_1xb16-15e_folder",

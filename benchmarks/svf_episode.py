@@ -8,7 +8,7 @@ from mmseg.registry import MODELS
 from mmseg.structures import SegDataSample
 
 from benchmarks.measure import describe_machine, peak_gb, seconds
-from mmext.shipped import CONFIGS
+from mmext.io.shipped import CONFIGS
 
 
 def main(head: str = "bam", episodes: int = 1, device: str = "cpu") -> None:

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 from mmengine import Config
 
-from mmext.shipped import find_config
+from mmext.io.shipped import find_config
 from mmext_svf.apis import run_folds
 
 

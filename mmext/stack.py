@@ -44,7 +44,7 @@ def installed(module: str) -> dict[str, str]:
 def register(feature: str, package: str) -> None:
     """Import a plugin's adapters, once it is clear that their toolboxes work."""
     require(feature)
-    import_module("mmext.engine")
+    import_module("mmext.engine.registration")
     for part in ("datasets", "engine", "evaluation", "models"):
         _import_quietly(f"{package}.{part}")
 

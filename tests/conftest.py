@@ -6,9 +6,9 @@ import pytest
 import torch
 from mmengine.device import utils as device_utils
 
-from mmext.demo.people import write_market_layout
-from mmext.demo.scenes import write_masks, write_objects
-from mmext.demo.shapes import write_class_folders
+from mmext_app.demo.people import write_market_layout
+from mmext_app.demo.scenes import write_masks, write_objects
+from mmext_app.demo.shapes import write_class_folders
 from mmext_svf.core.backbones import DilatedResNet
 from tests.helpers import load_config
 from tests.mrmae.small import ARCH, CLIP_SIZES, DECODER, PRETRAIN

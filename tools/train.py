@@ -3,7 +3,7 @@
 
 import sys
 
-from mmext.launch import run_toolbox_script
+from mmext.engine.launch import run_toolbox_script
 
 if __name__ == "__main__":
     run_toolbox_script("train", sys.argv[1:])

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from mmext.data.reader import Reader
 from mmext.inference import Inferencer, Inputs, list_inputs
-from mmext.onnx import Normalised, export_onnx
+from mmext.io.onnx import Normalised, export_onnx
 from mmext.seeding import seeded
 from mmext_mrmae.core.arch import get_arch
 from mmext_mrmae.core.picture import draw_pretext

@@ -8,7 +8,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
 
-from mmext.engine import bare_model
+from mmext.engine.wrapping import bare_model
 from mmext_mrmae.core.picture import draw_pretext
 
 

@@ -17,7 +17,7 @@ from torch import Tensor
 from mmext.data.crops import Crop, check_cameras, numbered
 from mmext.data.reader import Reader
 from mmext.inference import Inferencer, Inputs
-from mmext.onnx import Normalised, export_onnx
+from mmext.io.onnx import Normalised, export_onnx
 from mmext_spcl.apis.gallery import indexed_features
 from mmext_spcl.apis.inputs import Item, Key, cutting, key_of, list_crops, sources_of
 from mmext_spcl.core.clustering import Clustering

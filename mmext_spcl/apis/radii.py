@@ -7,8 +7,8 @@ from typing import Any
 
 from mmengine import Config
 
-from mmext.engine import MMExtRunner
 from mmext.engine.rendering import RunRendering
+from mmext.engine.runner import MMExtRunner
 from mmext_spcl.core.statistics import cluster_statistics
 from mmext_spcl.engine import HybridMemoryHook
 from mmext_spcl.engine.features import embed_memory_rows

@@ -13,8 +13,8 @@ from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch.nn import functional as F
 
-from mmext.engine import bare_model
 from mmext.engine.ranks import from_first_rank
+from mmext.engine.wrapping import bare_model
 from mmext_spcl.core.clustering import Clustering
 from mmext_spcl.core.memory import LEFT_OUT, ClusterMemory, HybridMemory
 from mmext_spcl.core.pictures import plot_clustering

@@ -10,8 +10,8 @@ import numpy as np
 from mmengine import Config
 from mmseg.registry import DATASETS
 
-from mmext.engine import MMExtRunner
 from mmext.engine.comparison import replaced_weights
+from mmext.engine.runner import MMExtRunner
 from mmext.engine.settings import resolve
 from mmext.io.checkpoints import find_checkpoint, is_finished, trusting
 from mmext.io.writing import locked

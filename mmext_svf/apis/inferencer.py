@@ -16,9 +16,9 @@ from mmext.data.masks import IGNORE, read_binary_mask
 from mmext.data.reader import Reader
 from mmext.inference import Inferencer, Inputs, list_inputs
 from mmext.io.checkpoints import StrPath
+from mmext.io.onnx import export_onnx
+from mmext.io.shipped import CONFIGS
 from mmext.messages import name_some
-from mmext.onnx import export_onnx
-from mmext.shipped import CONFIGS
 from mmext_svf.core.heads import Supports
 from mmext_svf.core.labelling import label_map
 from mmext_svf.core.layers import Factored

@@ -13,7 +13,7 @@ from mmseg.structures import SegDataSample
 
 from mmext.data.images import Rendering, read_image
 from mmext.data.masks import IGNORE
-from mmext.engine import bare_model
+from mmext.engine.wrapping import bare_model
 from mmext_svf.core.pictures import draw_episode, plot_singular_values
 from mmext_svf.core.tuning import singular_values
 

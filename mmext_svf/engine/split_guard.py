@@ -6,7 +6,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
-from mmext.engine import bare_model
+from mmext.engine.wrapping import bare_model
 from mmext.messages import name_some
 
 

@@ -10,8 +10,8 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.registry import DefaultScope
 from mmpretrain.registry import MODELS
 
+from mmext.engine.launch import run_toolbox_script
 from mmext.io.weights import read_weights
-from mmext.launch import run_toolbox_script
 from mmext_mrmae.core.encoder import ConvViT
 from tests.helpers import REPO, assert_all_get_gradients, load_config, make_runner
 from tests.mrmae.small import ARCH, DECODER

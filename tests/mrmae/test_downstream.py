@@ -12,12 +12,12 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.registry import DATASETS, MODELS, DefaultScope
 from PIL import Image
 
-from mmext.demo import detection
-from mmext.demo.scenes import CLASSES, COLOURS
 from mmext.engine.data import build_dataset
+from mmext.engine.launch import run_toolbox_script
 from mmext.engine.settings import resolve, sections
 from mmext.io.weights import WeightMismatchError, read_weights
-from mmext.launch import run_toolbox_script
+from mmext_app.demo import detection
+from mmext_app.demo.scenes import CLASSES, COLOURS
 from mmext_mrmae import load_backbone
 from mmext_mrmae.core.arch import ARCHS
 from mmext_mrmae.datasets.coco import NamedCocoDataset

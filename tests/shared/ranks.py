@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from mmext.engine import bare_model
+from mmext.engine.wrapping import bare_model
 from tests.helpers import load_config, make_runner
 
 

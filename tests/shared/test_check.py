@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
-from mmext.cli import app
-from mmext.commands import check as checking
-from mmext.commands.samples import draw_sheet
+from mmext.engine.samples import draw_sheet
+from mmext_app.commands import check as checking
+from mmext_app.main import app
 
 CLASSIFIER = "convvit-tiny_1xb32-30e_folder"
 REID = "spcl_r18_1xb32-15e_own"

@@ -6,8 +6,8 @@ from pathlib import Path
 import mmpretrain
 from PIL import Image
 
-from mmext.demo import mrmae
-from mmext.demo.report import report
+from mmext_app.demo import mrmae
+from mmext_app.demo.report import report
 from tests.helpers import REPO, run_script
 from tests.mrmae.small import FINETUNE
 
@@ -63,7 +63,7 @@ def test_the_wheel_holds_every_module_and_config(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
     program = """
 from mmengine import Config
-from mmext.shipped import CONFIGS
+from mmext.io.shipped import CONFIGS
 print(CONFIGS, sum(bool(Config.fromfile(path).model) for path in CONFIGS.glob("[!_]*/**/*.py")))
 """
     count = len(list(REPO.glob("configs/[!_]*/**/*.py")))

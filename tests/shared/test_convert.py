@@ -6,12 +6,12 @@ import torch
 from torch.testing import assert_close
 from typer.testing import CliRunner
 
-from mmext.cli import app
-from mmext.commands.convert import convert
 from mmext.engine.inference_settings import inference_settings
 from mmext.io.checkpoints import read_checkpoint
 from mmext.io.config_text import parse_config
 from mmext.io.weights import read_weights
+from mmext_app.commands.convert import convert
+from mmext_app.main import app
 from mmext_mrmae import load_backbone
 from mmext_svf.core.checkpoint import from_authors
 from tests.helpers import GOLDEN, load_config, make_runner

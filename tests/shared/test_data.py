@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 from typer.testing import CliRunner
 
-from mmext.cli import app
 from mmext.data.images import read_image
+from mmext_app.main import app
 from tests.helpers import make_runner
 
 RGB = np.kron(np.random.default_rng(0).integers(256, size=(2, 3, 3)), np.ones((16, 16, 1))).astype(

@@ -10,8 +10,8 @@ import yaml
 from PIL import Image
 from typer.testing import CliRunner
 
-from mmext.cli import app
-from mmext.demo.people import write_market_layout
+from mmext_app.demo.people import write_market_layout
+from mmext_app.main import app
 from tests.helpers import REPO
 
 

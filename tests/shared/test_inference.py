@@ -18,11 +18,11 @@ from torch.testing import assert_close
 from typer.testing import CliRunner
 
 from benchmarks.dense_spcl import same_partition
-from mmext.cli import app
-from mmext.commands.convert import convert
 from mmext.data.files import list_files
 from mmext.data.images import read_image
-from mmext.demo.scenes import CLASSES
+from mmext_app.commands.convert import convert
+from mmext_app.demo.scenes import CLASSES
+from mmext_app.main import app
 from mmext_mrmae.apis import FeatureInferencer, ReconstructionInferencer
 from mmext_spcl import pseudo_labels
 from mmext_spcl.apis import ReIDInferencer

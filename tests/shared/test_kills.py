@@ -11,9 +11,9 @@ import pytest
 import torch
 from mmengine.hooks import Hook
 
+from mmext.engine.launch import run_toolbox_script
 from mmext.io.checkpoints import latest_checkpoint, numbered_checkpoints, read_checkpoint
 from mmext.io.weights import read_weights
-from mmext.launch import run_toolbox_script
 from tests.helpers import (
     PROCESSES,
     assert_same_tensors,

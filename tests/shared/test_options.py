@@ -11,13 +11,13 @@ from mmengine.device import get_device
 from mmengine.device import utils as device_utils
 from typer.testing import CliRunner
 
-from mmext.cli import app
 from mmext.engine.options import check_options
 from mmext.engine.overrides import parse_overrides, with_overrides
 from mmext.engine.settings import resolve
 from mmext.io.checkpoints import read_checkpoint, stored_config
 from mmext.io.config_text import parse_config
-from mmext.shipped import CONFIGS, shipped_configs
+from mmext.io.shipped import CONFIGS, shipped_configs
+from mmext_app.main import app
 from mmext_spcl.apis import ReIDInferencer
 from tests.helpers import load_config, make_runner
 from tests.mrmae.small import FINETUNE

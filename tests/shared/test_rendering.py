@@ -9,8 +9,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from mmext.commands.convert import convert
 from mmext.io.checkpoints import read_checkpoint
+from mmext_app.commands.convert import convert
 from mmext_mrmae.apis import FeatureInferencer
 from tests.helpers import assert_same_tensors, make_runner
 from tests.mrmae.small import ARCH, FINETUNE

@@ -13,8 +13,8 @@ from mmengine.hooks import Hook
 from PIL import Image
 from typer.testing import CliRunner
 
-from mmext.cli import app
 from mmext.io.checkpoints import numbered_checkpoints, read_checkpoint
+from mmext_app.main import app
 from tests.helpers import assert_same_training_state, load_config, make_runner, stopped
 
 pytestmark = pytest.mark.usefixtures("on_cpu")

@@ -3,13 +3,13 @@
 import pytest
 from typer.testing import CliRunner
 
-from mmext.cli import app
 from mmext.io.weights import pretrained_weights
+from mmext_app.main import app
 from tests.helpers import REPO, run_script
 
 # An entry of None is how Python marks a module as absent.
 WITHOUT = "import sys; sys.modules.update(dict.fromkeys({}))\n"
-TRAIN = "from mmext.launch import run_toolbox_script; run_toolbox_script('train', ['{}'])"
+TRAIN = "from mmext.engine.launch import run_toolbox_script; run_toolbox_script('train', ['{}'])"
 
 
 @pytest.mark.parametrize(
@@ -45,7 +45,7 @@ def test_doctor_names_a_version_clash(tmp_path, monkeypatch):
     refusal = "MMCV==2.2.0 is used but incompatible. Please install mmcv>=2.0.0rc4."
     (tmp_path / "mmseg/__init__.py").write_text(f"assert False, {refusal!r}")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
-    output = run_script("-c", "from mmext.cli import main; main()", "doctor")
+    output = run_script("-c", "from mmext_app.main import main; main()", "doctor")
     assert "SVF needs mmseg, which refuses the installed MMCV==2.2.0" in output
     assert "pip install onedl-mmsegmentation" in output
     assert output.count(" works\n") == 3

@@ -12,7 +12,7 @@ from torch.testing import assert_close
 from mmext.engine.sections import leaves
 from mmext.engine.vetting import vetted
 from mmext.io.checkpoints import read_checkpoint, stored_config, write_export
-from mmext.shipped import shipped_configs
+from mmext.io.shipped import shipped_configs
 from mmext_mrmae.apis import ReconstructionInferencer
 from mmext_spcl.apis import ReIDInferencer
 from tests.helpers import make_runner

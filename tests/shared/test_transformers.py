@@ -37,7 +37,7 @@ def test_with_version_5_all_works_and_mmdets_own_script_trains(tmp_path, install
 import runpy, sys
 del sys.argv[0]
 runpy.run_path(sys.argv[0], run_name="__main__")
-from mmext.cli import app
+from mmext_app.main import app
 app(["doctor"])
 """
     output = run_script("-c", program, script, methods["spcl"], "--work-dir", tmp_path)

@@ -7,7 +7,7 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch.testing import assert_close
 from torchvision.transforms.functional import normalize
 
-from mmext.onnx import export_onnx
+from mmext.io.onnx import export_onnx
 from mmext.vit import ViTBackbone
 from mmext_spcl.core.network import EmbeddingNeck, ReIDViT
 from mmext_svf.core.backbones import FewShotViT

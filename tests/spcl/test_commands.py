@@ -10,9 +10,9 @@ from PIL import Image
 from torch.testing import assert_close
 from typer.testing import CliRunner
 
-from mmext.cli import app
-from mmext.demo import spcl
-from mmext.launch import run_toolbox_script
+from mmext.engine.launch import run_toolbox_script
+from mmext_app.demo import spcl
+from mmext_app.main import app
 from tests.helpers import REPO, assert_all_get_gradients, load_config, make_runner
 from tests.mrmae.small import VIT_SIZES
 from tests.spcl.layouts import place, write_benchmarks

@@ -12,8 +12,8 @@ from PIL import Image
 from torch.testing import assert_close
 from typer.testing import CliRunner
 
-from mmext.cli import app
 from mmext.data.crops import read_crops
+from mmext_app.main import app
 from mmext_spcl.apis import ReIDInferencer
 from tests.helpers import make_runner
 from tests.spcl.layouts import BOXES, mot, write_frames

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from mmext.demo.scenes import CLASSES
+from mmext_app.demo.scenes import CLASSES
 
 
 def counted_scores(out):

@@ -6,7 +6,7 @@ import torch
 from mmengine.registry import DefaultScope
 from mmseg.registry import MODELS
 
-from mmext.engine import MMExtRunner
+from mmext.engine.runner import MMExtRunner
 from mmext.engine.settings import resolve
 from mmext.io.weights import read_weights
 from mmext_svf import apply_svf

@@ -8,7 +8,7 @@ from mmseg.registry import DATASETS
 from PIL import Image
 
 from mmext.data import masked_images
-from mmext.demo.scenes import CLASSES
+from mmext_app.demo.scenes import CLASSES
 from mmext_svf.datasets import Coco20i, Fss1000, OwnMasks, Pascal5i
 from mmext_svf.datasets.transforms import FitToCanvas, ForegroundCrop, as_sample
 from tests import exports

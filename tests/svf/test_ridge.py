@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 from torch.nn import functional as F
 from typer.testing import CliRunner
 
-from mmext.cli import app
+from mmext_app.main import app
 from mmext_svf.apis import inferencer, run_folds
 from mmext_svf.core.ridge import RidgeHead
 from tests.helpers import DEVICES, load_config

@@ -11,10 +11,10 @@ from mmseg.structures import SegDataSample
 from PIL import Image
 from typer.testing import CliRunner
 
-from mmext.cli import app
-from mmext.demo import svf
-from mmext.demo.scenes import CLASSES, write_masks
 from mmext.io.weights import read_weights, under_prefix
+from mmext_app.demo import svf
+from mmext_app.demo.scenes import CLASSES, write_masks
+from mmext_app.main import app
 from mmext_svf.core.backbones import DilatedResNet
 from mmext_svf.core.heads import Prediction
 from mmext_svf.core.scores import iou, overlap

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from mmext.cli.options import Config, DataRoot, Overrides, TakesOverrides, load_config
+from mmext_app.options import Config, DataRoot, Overrides, TakesOverrides, load_config
 
 app = typer.Typer()
 _PRINTED_CLASSES = 100
@@ -26,7 +26,7 @@ def check(
     Example: mmext check spcl_r50_1xb64-50e_own --data-root crops
     """
     cfg = load_config(config, overrides, data_root)
-    from mmext.commands.check import check_data
+    from mmext.engine.checking import check_data
 
     reports = check_data(cfg, out)
     for split, report in reports.items():

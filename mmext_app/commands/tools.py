@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from mmext.cli.options import Weights
-from mmext.demo import Part, run_demo
+from mmext_app.demo import Part, run_demo
+from mmext_app.options import Weights
 
 app = typer.Typer()
 
@@ -36,8 +36,8 @@ def convert(
 
     Example: mmext convert convmae_base.pth base.safetensors
     """
-    from mmext.commands.convert import convert
     from mmext.io.checkpoints import trusting
+    from mmext_app.commands.convert import convert
 
     with trusting(trust_checkpoint):
         report = convert(source, target, num_heads)
@@ -55,7 +55,7 @@ def doctor() -> None:
 
     Example: mmext doctor
     """
-    from mmext.commands.doctor import diagnose
+    from mmext_app.commands.doctor import diagnose
 
     found = diagnose()
     for name, version in found.installed.items():

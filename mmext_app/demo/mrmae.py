@@ -7,9 +7,9 @@ import torch
 from mmengine.runner import Runner
 from PIL import Image
 
-from mmext.demo.report import Result
-from mmext.demo.shapes import write_class_folders
-from mmext.demo.training import build_runner, train
+from mmext_app.demo.report import Result
+from mmext_app.demo.shapes import write_class_folders
+from mmext_app.demo.training import build_runner, train
 from mmext_mrmae.core.picture import draw_pretext
 
 TEACHER = "vit_small_patch16_224.dino"  # a quarter of CLIP's cost

@@ -37,8 +37,8 @@ def run_toolbox_script(script: Literal["train", "test"], args: Sequence[str]) ->
     path = Path(spec.origin).parent / ".mim" / "tools" / f"{script}.py"
     tool = _load(path)
     if cfg.get("runner_type") == "MMExtRunner":
-        from mmext.engine import MMExtRunner
         from mmext.engine.overrides import OverridesAction, with_overrides
+        from mmext.engine.runner import MMExtRunner
 
         parser = ArgumentParser(script, add_help=False, allow_abbrev=False)
         parser.add_argument("--cfg-options", nargs="+", action=OverridesAction)

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from mmext.demo.report import Result
-from mmext.demo.scenes import write_masks
-from mmext.demo.training import build_runner, train
+from mmext_app.demo.report import Result
+from mmext_app.demo.scenes import write_masks
+from mmext_app.demo.training import build_runner, train
 from mmext_svf.engine.pictures import picture_of
 
 CONFIG = "svf/own/svf_baseline_r50-in1k_1xb4-4e_own.py"

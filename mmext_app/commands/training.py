@@ -8,7 +8,10 @@ import typer
 from rich.console import Console
 from rich.table import Table
 
-from mmext.cli.options import (
+from mmext.engine.launch import run_toolbox_script
+from mmext.io.shipped import CONFIGS, find_config, shipped_configs
+from mmext.io.writing import locked, new_file, written_whole
+from mmext_app.options import (
     Config,
     DataRoot,
     Device,
@@ -18,9 +21,6 @@ from mmext.cli.options import (
     load_config,
     reporting,
 )
-from mmext.io.writing import locked, new_file, written_whole
-from mmext.launch import run_toolbox_script
-from mmext.shipped import CONFIGS, find_config, shipped_configs
 
 app = typer.Typer()
 _PASS_ON = dict(allow_extra_args=True, ignore_unknown_options=True)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from mmext.shipped import find_config
+from mmext.io.shipped import find_config
 from mmext.stack import require_module
 
 Config = Annotated[str, typer.Argument(help="A config file, or a shipped config's name.")]

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from mmext.cli.options import (
+from mmext_app.options import (
     Device,
     ForeignConfig,
     Json,
@@ -63,7 +63,7 @@ def segment(
         supports.setdefault(key, []).append((picture, path))
     model = model_arguments(next(iter(weights), None), config, device, overrides)
     with reporting(as_json) as result:
-        from mmext.commands.segment import segment
+        from mmext_app.commands.segment import segment
 
         result |= segment(model, queries, supports, out)
 
@@ -86,7 +86,7 @@ def search(
     """
     model = model_arguments(weights, config, device, overrides)
     with reporting(as_json) as result:
-        from mmext.commands.reid import search
+        from mmext_app.commands.reid import search
 
         result |= search(model, queries, gallery, top, out)
 
@@ -114,7 +114,7 @@ def cluster(
     """
     model = model_arguments(weights, config, device, overrides)
     with reporting(as_json) as result:
-        from mmext.commands.reid import cluster
+        from mmext_app.commands.reid import cluster
 
         result |= cluster(model, pictures, eps, k1, out)
 
@@ -135,7 +135,7 @@ def embed(
     """
     model = model_arguments(weights, config, device, overrides)
     with reporting(as_json) as result:
-        from mmext.commands.models import embed
+        from mmext_app.commands.models import embed
 
         result |= embed(model, pictures, out)
 
@@ -156,7 +156,7 @@ def reconstruct(
     """
     model = model_arguments(weights, config, device, overrides)
     with reporting(as_json) as result:
-        from mmext.commands.models import reconstruct
+        from mmext_app.commands.models import reconstruct
 
         result |= reconstruct(model, pictures, out)
 
@@ -177,6 +177,6 @@ def export(
     """
     model = model_arguments(weights, config, device, overrides)
     with reporting(as_json) as result:
-        from mmext.commands.models import export
+        from mmext_app.commands.models import export
 
         result |= export(model, target, shots)

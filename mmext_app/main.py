@@ -4,8 +4,8 @@ import sys
 
 import typer
 
-from mmext.cli import check, inference, tools, training
 from mmext.stack import StackError
+from mmext_app.commands import check, inference, tools, training
 
 app = typer.Typer(
     help="OpenMMLab plugins for MR-MAE, SVF and SpCL.",

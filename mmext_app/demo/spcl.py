@@ -3,9 +3,9 @@
 import shutil
 from pathlib import Path
 
-from mmext.demo.people import write_market_layout
-from mmext.demo.report import Result
-from mmext.demo.training import build_runner, train
+from mmext_app.demo.people import write_market_layout
+from mmext_app.demo.report import Result
+from mmext_app.demo.training import build_runner, train
 
 CONFIG = "spcl/spcl_r50_1xb64-50e_personx-to-market1501.py"
 BACKBONE = "resnet18.tv_in1k"

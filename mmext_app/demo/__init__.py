@@ -5,8 +5,8 @@ from enum import Enum
 from importlib import import_module
 from pathlib import Path
 
-from mmext.demo.report import report
 from mmext.io.writing import locked
+from mmext_app.demo.report import report
 
 
 class Part(str, Enum):
@@ -20,7 +20,7 @@ def run_demo(parts: Iterable[Part], work_dir: Path) -> None:
     """Run each part in its own folder under ``work_dir``, and report them together."""
     with locked(work_dir):
         results = {
-            part.value: import_module(f"mmext.demo.{part.value}").run(
+            part.value: import_module(f"mmext_app.demo.{part.value}").run(
                 work_dir.absolute() / part.value
             )
             for part in parts

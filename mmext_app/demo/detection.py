@@ -8,11 +8,11 @@ import numpy as np
 from mmdet.apis import DetInferencer
 from PIL import Image
 
-from mmext.demo import mrmae
-from mmext.demo.report import Result
-from mmext.demo.scenes import write_objects
-from mmext.demo.training import build_runner, train
 from mmext.io.checkpoints import find_checkpoint, latest_checkpoint
+from mmext_app.demo import mrmae
+from mmext_app.demo.report import Result
+from mmext_app.demo.scenes import write_objects
+from mmext_app.demo.training import build_runner, train
 
 CONFIG = "mrmae/detection/mask-rcnn_convvit-tiny_1xb2-50e_own.py"
 

@@ -8,8 +8,8 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
-from mmext.engine import MMExtRunner
-from mmext.shipped import CONFIGS
+from mmext.engine.runner import MMExtRunner
+from mmext.io.shipped import CONFIGS
 
 
 def build_runner(config: str, work_dir: Path, overrides: dict[str, Any]) -> Runner:

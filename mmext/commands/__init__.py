@@ -1,1 +1,0 @@
-"""The work behind the ``mmext`` command. These modules import plugins when they are used."""

@@ -1,0 +1,19 @@
+"""The runner and the guards that every config uses, registered in mmengine."""
+
+from mmext.engine.amp import CpuAmpOptimWrapper
+from mmext.engine.guard import NonFiniteGuard
+from mmext.engine.patches import record_overrides
+from mmext.engine.resuming import ExactResumeHook, SafeCheckpointHook
+from mmext.engine.runner import MMExtRunner
+from mmext.engine.test_loop import StrictTestLoop
+
+record_overrides()
+
+__all__ = [
+    "CpuAmpOptimWrapper",
+    "ExactResumeHook",
+    "MMExtRunner",
+    "NonFiniteGuard",
+    "SafeCheckpointHook",
+    "StrictTestLoop",
+]
