@@ -10,13 +10,6 @@ from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from typing import Any
 
-NEEDS = {
-    "MR-MAE": ("mmpretrain",),
-    "MR-MAE detection": ("mmpretrain", "mmdet"),
-    "MR-MAE segmentation": ("mmpretrain", "mmseg"),
-    "SVF": ("mmseg",),
-    "SpCL": ("mmdet", "mmpretrain"),  # mmdet's re-ID models build on mmpretrain's
-}
 _PACKAGES = {  # OneDL's name, and upstream's last release
     "mmengine": ("onedl-mmengine", "mmengine"),
     "mmcv": ("onedl-mmcv", "mmcv==2.1.0"),
@@ -43,7 +36,7 @@ def installed(module: str) -> dict[str, str]:
 
 def register(feature: str, package: str) -> None:
     """Import a plugin's adapters, once it is clear that their toolboxes work."""
-    require(feature)
+    require(feature, package)
     import_module("mmext.engine.registration")
     for part in ("datasets", "engine", "evaluation", "models"):
         _import_quietly(f"{package}.{part}")
@@ -62,13 +55,18 @@ def _import_quietly(name: str) -> None:
         logger.disabled = was_disabled
 
 
-def require(feature: str) -> None:
-    """Import what ``feature`` needs.
+def features(package: str) -> dict[str, tuple[str, ...]]:
+    """Return the toolboxes that each of a plugin's features needs, as it declares them."""
+    return import_module(f"{package}.needs").NEEDS
+
+
+def require(feature: str, package: str) -> None:
+    """Import what a plugin's ``feature`` needs.
 
     Raises:
         StackError: With the cause and the remedy.
     """
-    for module in ("mmengine", "mmcv", *NEEDS[feature]):
+    for module in ("mmengine", "mmcv", *features(package)[feature]):
         require_module(module, feature)
 
 

@@ -14,7 +14,9 @@ from mmengine.hooks import Hook
 from mmengine.registry import RUNNERS
 from torch.profiler import profile
 
+from mmext.io import conversion
 from mmext.io.checkpoints import read_checkpoint
+from mmext_app import PLUGINS
 
 REPO = Path(__file__).parents[1]
 GOLDEN = REPO / "tests" / "golden"
@@ -39,6 +41,10 @@ def make_runner(name, work_dir, overrides=None):
     # Loggers are shared by name, which would otherwise be unique only to the second.
     place = {"work_dir": str(work_dir), "experiment_name": uuid.uuid4().hex}
     return RUNNERS.build(load_config(name, {**place, **(overrides or {})}))
+
+
+def convert(source, target):
+    return conversion.convert(source, target, PLUGINS)
 
 
 def run_script(script, *args, succeeds=True):

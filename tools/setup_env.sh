@@ -146,7 +146,7 @@ install_packages() {
     pip install -q -c "$pins" --no-warn-conflicts -e ".[$toolboxes,dev]"
     # The toolboxes ask for opencv-python, which needs libGL. Both builds provide cv2; the last one wins.
     pip install -q -c "$pins" --force-reinstall --no-deps opencv-python-headless
-    "$venv/bin/python" -c 'import mmcv.ops; from mmext.stack import NEEDS, require; list(map(require, NEEDS))' ||
+    "$venv/bin/python" -c 'import mmcv.ops; import mmext_mrmae.detection, mmext_spcl.plugin, mmext_svf.plugin' ||
         die "the installed toolboxes do not import. Delete $venv and run this again."
 }
 

@@ -43,6 +43,7 @@ _MAY_CHANGE = (
     *(f"train_dataloader.{key}" for key in ("pin_memory*", "prefetch_factor", "timeout")),
     *(f"optim_wrapper.{key}" for key in ("dtype", "loss_scale*", "type")),
     "model.*with_cp",
+    "model.*.in_channels",  # the backbone decides it, so a config may leave it out
     # Where the data is. The samples themselves are compared instead.
     *(f"train_dataloader.dataset.*{key}" for key in ("ann_file", "data_prefix*", "data_root")),
     # Scoring, logging and saving. By `by_epoch`, files get names that do not sort together.

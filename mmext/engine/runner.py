@@ -30,7 +30,7 @@ from mmext.engine.rendering import RunRendering
 from mmext.engine.resuming import save_after_step
 from mmext.engine.schedule import check_loop
 from mmext.engine.sections import sections
-from mmext.engine.settings import count_classes, settle_values
+from mmext.engine.settings import settle_from_data, settle_values
 from mmext.engine.start import (
     Start,
     carry_over,
@@ -106,7 +106,8 @@ class MMExtRunner(Runner):
         if trains:
             check_loop(cfg)
         carry_over(cfg, start, trains)
-        on_every_rank(lambda: count_classes(cfg))
+        earlier = start.config() if start.resumes or not trains else {}
+        on_every_rank(lambda: settle_from_data(cfg, earlier))
         rendering = RunRendering.continuing(cfg, start.checkpoint)
         if not start.resumes:
             return start, None, None

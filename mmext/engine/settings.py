@@ -2,8 +2,7 @@
 
 import ast
 import os
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,26 @@ from mmext.engine.options import check_options
 from mmext.engine.patches import overrides_of
 from mmext.engine.sections import joined, scoped_sections, sections
 
-NAME_LISTS = ("classes", "full_rate", "novel_classes")
+NAME_LISTS = ("classes", "novel_classes")
+Placing = Callable[[Config], None]
+Settling = Callable[[Config, Mapping[str, Any]], None]
+_PLACING: list[Placing] = []
+_SETTLING: list[Settling] = []
+
+
+def placing(function: Placing) -> Placing:
+    """Register a plugin's rule for paths. It sees every config before its checkpoint is sought."""
+    _PLACING.append(function)
+    return function
+
+
+def settling(function: Settling) -> Settling:
+    """Register a plugin's rule for values that follow from the data. It sees every config.
+
+    It also gets the stored config of the checkpoint that is resumed or tested, if there is one.
+    """
+    _SETTLING.append(function)
+    return function
 
 
 def resolve(cfg: Config, earlier: Mapping[str, Any] | None = None) -> None:
@@ -27,16 +45,25 @@ def resolve(cfg: Config, earlier: Mapping[str, Any] | None = None) -> None:
     """
     check_options(cfg, earlier)
     settle_values(cfg)
-    count_classes(cfg)
+    settle_from_data(cfg, earlier or {})
 
 
 def settle_values(cfg: Config) -> None:
     """The part of ``resolve`` that builds nothing and reads no data."""
     _spread_linked(cfg)
-    _place_fold(cfg)
+    for place in _PLACING:
+        place(cfg)
     for key in ("train_dataloader", "val_dataloader", "test_dataloader"):
         if cfg.get(key) and not cfg[key].get("num_workers"):
             cfg[key]["persistent_workers"] = False  # torch refuses it without workers
+
+
+def settle_from_data(cfg: Config, earlier: Mapping[str, Any]) -> None:
+    """The rest of ``resolve``, which may read the training data."""
+    with DefaultScope.overwrite_default_scope(cfg.get("default_scope")):
+        for settle in _SETTLING:
+            settle(cfg, earlier)
+        _count_classes(cfg)
 
 
 def stand_alone(cfg: Config) -> None:
@@ -93,23 +120,10 @@ def _spread_linked(cfg: Config) -> None:
         cfg.linked[name] = cfg[name]
 
 
-def _place_fold(cfg: Config) -> None:
-    """Give each fold its own default work directory, and fill ``{fold}`` in the model's paths."""
-    if "fold" not in cfg.get("linked", {}):
-        return
-    if cfg.filename and Path(cfg.get("work_dir", "")) == Path("work_dirs", Path(cfg.filename).stem):
-        cfg.work_dir = str(Path(cfg.work_dir, f"fold{cfg.fold}"))
-    for section in sections(cfg.get("model")):
-        for key, value in section.items():
-            if isinstance(value, str):
-                section[key] = value.replace("{fold}", str(cfg.fold))
-
-
-def count_classes(cfg: Config) -> None:
+def _count_classes(cfg: Config) -> None:
     """Replace ``num_classes='auto'`` in the model with the training set's class count."""
     automatic = [s for s in sections(cfg.get("model")) if s.get("num_classes") == "auto"]
     if automatic:
-        with DefaultScope.overwrite_default_scope(cfg.get("default_scope")):
-            dataset = DATASETS.build({**cfg.train_dataloader.dataset, "lazy_init": True})
+        dataset = DATASETS.build({**cfg.train_dataloader.dataset, "lazy_init": True})
         for section in automatic:
             section["num_classes"] = len(dataset.metainfo["classes"])

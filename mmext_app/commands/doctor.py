@@ -1,25 +1,22 @@
 """``mmext doctor``."""
 
 import platform
-from dataclasses import dataclass
 
-from mmext.stack import NEEDS, StackError, installed, require
+import typer
 
+from mmext.stack import StackError, features, installed, require
+from mmext_app import PLUGINS
+
+app = typer.Typer()
 _SHOWN = ("torch", "mmengine", "mmcv", "mmpretrain", "mmseg", "mmdet", "timm", "open_clip_torch")
 
 
-@dataclass(frozen=True)
-class Diagnosis:
+@app.command()
+def doctor() -> None:
+    """Print what is installed, what works with it, and how to fix the rest.
+
+    Example: mmext doctor
     """
-    Attributes:
-        problems: For each feature, why it does not work and the remedy, or None.
-    """
-
-    installed: dict[str, str]
-    problems: dict[str, str | None]
-
-
-def diagnose() -> Diagnosis:
     import torch
 
     versions = {"Python": platform.python_version()}
@@ -28,10 +25,20 @@ def diagnose() -> Diagnosis:
     versions |= installed("transformers")  # not needed, but the toolboxes import it if it is there
     gpus = [torch.cuda.get_device_name(i) for i in range(torch.cuda.device_count())]
     versions["GPUs"] = ", ".join(gpus) or "none"
-    problems: dict[str, str | None] = dict.fromkeys(NEEDS)
-    for feature in NEEDS:
-        try:
-            require(feature)
-        except StackError as error:
-            problems[feature] = str(error)
-    return Diagnosis(versions, problems)
+    found = problems()
+    print(*(f"{name:22}{version}" for name, version in versions.items()), "", sep="\n")
+    print(*(f"{feature:22}{problem or 'works'}" for feature, problem in found.items()), sep="\n")
+    raise typer.Exit(all(found.values()))
+
+
+def problems() -> dict[str, str | None]:
+    """Return, for each feature, why it does not work and the remedy, or None."""
+    found: dict[str, str | None] = {}
+    for plugin in PLUGINS:
+        for feature in features(plugin):
+            try:
+                require(feature, plugin)
+                found[feature] = None
+            except StackError as error:
+                found[feature] = str(error)
+    return found

@@ -26,7 +26,8 @@ class BackboneLayerDecay(LearningRateDecayOptimWrapperConstructor):
         def ask_backbone(name: str) -> tuple[int, int]:
             backbone: Any = module.backbone
             layer, count = backbone.get_layer_depth(name, "backbone.")
-            at_full_rate = any(key in name for key in self.paramwise_cfg.get("full_rate", ()))
+            keys = self.paramwise_cfg.get("full_rate", ())
+            at_full_rate = any(key in name for key in ([keys] if isinstance(keys, str) else keys))
             return count - 1 if at_full_rate else layer, count
 
         super().add_params(params, module, prefix, get_layer_depth or ask_backbone)

@@ -10,11 +10,10 @@ from mmext.engine.inference_settings import inference_settings
 from mmext.io.checkpoints import read_checkpoint
 from mmext.io.config_text import parse_config
 from mmext.io.weights import read_weights
-from mmext_app.commands.convert import convert
 from mmext_app.main import app
 from mmext_mrmae import load_backbone
 from mmext_svf.core.checkpoint import from_authors
-from tests.helpers import GOLDEN, load_config, make_runner
+from tests.helpers import GOLDEN, convert, load_config, make_runner
 
 
 def test_the_authors_convmae_with_every_dropped_key(tmp_path):

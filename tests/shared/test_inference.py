@@ -20,7 +20,6 @@ from typer.testing import CliRunner
 from benchmarks.dense_spcl import same_partition
 from mmext.data.files import list_files
 from mmext.data.images import read_image
-from mmext_app.commands.convert import convert
 from mmext_app.demo.scenes import CLASSES
 from mmext_app.main import app
 from mmext_mrmae.apis import FeatureInferencer, ReconstructionInferencer
@@ -28,7 +27,7 @@ from mmext_spcl import pseudo_labels
 from mmext_spcl.apis import ReIDInferencer
 from mmext_svf.apis import FewShotInferencer
 from mmext_svf.core.labelling import label_map
-from tests.helpers import make_runner
+from tests.helpers import convert, make_runner
 from tests.mrmae.small import FINETUNE
 from tests.svf import small as svf
 

@@ -14,11 +14,10 @@ import torch
 from mmext.io.checkpoints import read_checkpoint
 from mmext.io.weights import read_weights
 from mmext.vit import ViTBackbone
-from mmext_app.commands.convert import convert
 from mmext_mrmae.core.clip_teacher import ClipTeacher
 from mmext_mrmae.core.timm_teacher import TimmTeacher
 from mmext_svf.models import FewShotResNet
-from tests.helpers import GOLDEN, assert_same_tensors, make_runner
+from tests.helpers import GOLDEN, assert_same_tensors, convert, make_runner
 from tests.mrmae.small import ARCH, FINETUNE, VIT_SIZES
 from tests.svf.small import RESNET
 

@@ -10,9 +10,8 @@ import torch
 from torch.testing import assert_close
 
 from mmext.io.checkpoints import read_checkpoint
-from mmext_app.commands.convert import convert
 from mmext_mrmae.apis import FeatureInferencer
-from tests.helpers import assert_same_tensors, make_runner
+from tests.helpers import assert_same_tensors, convert, make_runner
 from tests.mrmae.small import ARCH, FINETUNE
 
 

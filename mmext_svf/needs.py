@@ -1,0 +1,3 @@
+"""The toolboxes that training needs."""
+
+NEEDS = {"SVF": ("mmseg",)}
