@@ -6,6 +6,7 @@ import torch
 
 HAS_FUSED_CPU_OPTIMIZERS = torch.__version__ >= "2.4"
 _AUTOCAST_TAKES_A_DEVICE = torch.__version__ >= "2.4"
+_COMPILER_FOLLOWS_MODES = torch.__version__ >= "2.10"
 _GELU_IS_SOUND = torch.__version__ >= "2.10"  # the versions since 2.1 are unchecked
 
 
@@ -13,6 +14,11 @@ def cpu_autocasts() -> bool:
     if _AUTOCAST_TAKES_A_DEVICE:
         return torch.is_autocast_enabled("cpu")
     return torch.is_autocast_cpu_enabled()
+
+
+def can_enter_function_mode() -> bool:
+    """Torch 2.1's compiler gives up on a function that enters a ``TorchFunctionMode``."""
+    return _COMPILER_FOLLOWS_MODES or not torch._utils.is_compiling()
 
 
 class GELU(torch.nn.GELU):

@@ -9,11 +9,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
+from mmext import kernels
 from mmext.io.weights import WeightMismatchError
 from mmext_mrmae.core.arch import Arch, Grid, get_arch
 from mmext_mrmae.core.dense import Dense
 from mmext_mrmae.core.layers import (
     CONV_MARGIN,
+    Attend,
     ConvBlock,
     PatchEmbed,
     TransformerBlock,
@@ -191,7 +193,7 @@ class ConvViT(nn.Module):
             x = torch.cat([self.cls_token.expand(len(x), 1, -1), x], dim=1)
         fused = []
         for i, block in enumerate(self.blocks3):
-            attend = None
+            attend: Attend = kernels.attention
             if self.dense:
                 bias = self.position_bias[self.dense.bias_name(i)] if self.position_bias else None
                 attend = SpatialAttention(grid, self.dense.window_of(i), bias)

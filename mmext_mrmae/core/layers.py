@@ -6,39 +6,18 @@ A conv layer takes whole maps (N, H, W, C) or, in pre-training, only the visible
 
 from collections.abc import Callable
 
-import torch
 from timm.layers import DropPath
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.utils.checkpoint import checkpoint
 
+from mmext import kernels
 from mmext.compat import GELU
-from mmext.products import Linear, linear
 from mmext_mrmae.core.masking import take
 
 CONV_MARGIN = 2
 CONV_NORM_EPS = 1e-5
 TOKEN_NORM_EPS = 1e-6
-SHORT_SEQUENCE = 256
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
-
-
-def _recomputed(function: Callable[..., Tensor], *args: Tensor) -> Tensor:
-    """Call a cheap step followed by one layer, keeping only ``args`` for the backward pass.
-
-    The cheap step is redone then. The layer is not: torch stops once it has the layer's input.
-    """
-    if not torch.is_grad_enabled():
-        return function(*args)
-    return checkpoint(function, *args, use_reentrant=False, preserve_rng_state=False)
-
-
-def _attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    # On short sequences in bf16, the CPU's fused kernel is slower than the formula done twice.
-    if q.is_cpu and q.dtype == torch.bfloat16 and k.shape[2] <= SHORT_SEQUENCE:
-        scale = q.shape[-1] ** -0.5
-        return _recomputed(lambda q, k, v: (q * scale @ k.mT).softmax(-1) @ v, q, k, v)
-    return F.scaled_dot_product_attention(q, k, v)
 
 
 class PatchConv(nn.Conv2d):
@@ -47,11 +26,12 @@ class PatchConv(nn.Conv2d):
     def __init__(self, in_channels: int, out_channels: int, side: int = 1) -> None:
         super().__init__(in_channels, out_channels, side, stride=side)
 
+    @kernels.trains_with_fast_linears
     def forward(self, x: Tensor) -> Tensor:
         side = self.stride[0]
         if side > 1:
             x = x.unflatten(-3, (-1, side)).unflatten(-2, (-1, side)).transpose(-4, -3).flatten(-3)
-        return linear(x, self.weight.permute(0, 2, 3, 1).flatten(1), self.bias, self.training)
+        return F.linear(x, self.weight.permute(0, 2, 3, 1).flatten(1), self.bias)
 
 
 class MaskedDepthwiseConv(nn.Conv2d):
@@ -64,15 +44,13 @@ class MaskedDepthwiseConv(nn.Conv2d):
         """With a mask's ``windows``, ``x`` holds the visible patches; hidden ones count as zero."""
         if windows is None:
             return super().forward(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        return _recomputed(self._convolve_windows, x, windows)
+        return kernels.recomputed(self._convolve_windows, x, windows)
 
     def _convolve_windows(self, x: Tensor, windows: Tensor) -> Tensor:
         cells = F.pad(x.flatten(0, -2), (0, 0, 0, 1))
         # As a padding index, the zero row takes no gradient; most margin cells point at it.
         framed = F.embedding(windows, cells, padding_idx=-1).permute(0, 3, 1, 2)
-        with torch.autocast("cpu", enabled=False):  # a CPU's bf16 backward pass is the slower one
-            framed = framed.to(self.weight.dtype) if x.is_cpu else framed
-            output = F.conv2d(framed, self.weight, self.bias, groups=self.groups).to(x.dtype)
+        output = kernels.depthwise_conv(framed, self.weight, self.bias)
         return output.permute(0, 2, 3, 1).unflatten(0, x.shape[:2])
 
 
@@ -90,15 +68,20 @@ class PatchEmbed(nn.Module):
 
 
 class Mlp(nn.Module):
-    def __init__(self, width: int, ratio: float, layer: type[Linear | PatchConv]) -> None:
+    def __init__(self, width: int, ratio: float, layer: type[nn.Linear | PatchConv]) -> None:
         super().__init__()
         hidden = round(width * ratio)
         self.fc1 = layer(width, hidden)
         self.act = GELU()
         self.fc2 = layer(hidden, width)
 
+    @kernels.trains_with_fast_linears
     def forward(self, x: Tensor) -> Tensor:
-        return _recomputed(lambda hidden: self.fc2(self.act(hidden)), self.fc1(x))
+        return kernels.recomputed(self._project, self.fc1(x))
+
+    @kernels.trains_with_fast_linears
+    def _project(self, hidden: Tensor) -> Tensor:
+        return self.fc2(self.act(hidden))
 
 
 class ConvBlock(nn.Module):
@@ -123,18 +106,18 @@ class Attention(nn.Module):
     def __init__(self, width: int, num_heads: int) -> None:
         super().__init__()
         self.num_heads = num_heads
-        self.qkv = Linear(width, 3 * width)
-        self.proj = Linear(width, width)
+        self.qkv = nn.Linear(width, 3 * width)
+        self.proj = nn.Linear(width, width)
 
+    @kernels.trains_with_fast_linears
     def forward(
-        self, x: Tensor, queries: Tensor | None = None, attend: Attend | None = None
+        self, x: Tensor, queries: Tensor | None = None, attend: Attend = kernels.attention
     ) -> Tensor:
         q, k, v = self.qkv(x).chunk(3, dim=-1)
         if queries is not None:
             q = take(q, queries)
         q, k, v = (t.unflatten(-1, (self.num_heads, -1)).transpose(1, 2) for t in (q, k, v))
-        attended = (attend or _attend)(q, k, v)
-        return self.proj(attended.transpose(1, 2).flatten(2))
+        return self.proj(attend(q, k, v).transpose(1, 2).flatten(2))
 
 
 class TransformerBlock(nn.Module):
@@ -147,13 +130,13 @@ class TransformerBlock(nn.Module):
         self.norm1 = nn.LayerNorm(width, eps=TOKEN_NORM_EPS)
         self.attn = Attention(width, num_heads)
         self.norm2 = nn.LayerNorm(width, eps=TOKEN_NORM_EPS)
-        self.mlp = Mlp(width, mlp_ratio, Linear)
+        self.mlp = Mlp(width, mlp_ratio, nn.Linear)
         self.drop_path = DropPath(drop_path)
         self.gamma_1: Tensor | None = None
         self.gamma_2: Tensor | None = None
 
     def forward(
-        self, x: Tensor, queries: Tensor | None = None, attend: Attend | None = None
+        self, x: Tensor, queries: Tensor | None = None, attend: Attend = kernels.attention
     ) -> Tensor:
         """With (N, K) ``queries``, compute and return only those tokens."""
         attended = self._branch(self.attn(self.norm1(x), queries, attend), self.gamma_1)

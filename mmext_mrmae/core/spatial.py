@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.utils.checkpoint import checkpoint
 
+from mmext import kernels
 from mmext_mrmae.core.arch import Grid
 
 BAND_ELEMENTS = 2**24
@@ -110,20 +110,13 @@ class SpatialAttention:
         def band(queries: Tensor, k: Tensor, v: Tensor, rows: slice) -> Tensor:
             bias = bias_of(queries, rows).to(queries.dtype)
             bias = bias if padding is None else bias + padding
-            if bias.requires_grad and not bias.is_cuda:  # torch's own fallback is slower
-                logits = (queries * q.shape[-1] ** -0.5) @ k.mT
-                return logits.add_(bias).softmax(-1) @ v
-            return F.scaled_dot_product_attention(queries, k, v, bias)
+            return kernels.biased_attention(queries, k, v, bias)
 
         # A fused kernel would keep the whole bias, so the backward pass redoes bands of rows.
         step = max(BAND_ELEMENTS // (k[..., 0].numel() * grid[1]), 1)
         k, v = k.contiguous(), v.contiguous()
-        outputs = []
-        for i, queries in enumerate(q.contiguous().split(step * grid[1], dim=2)):
-            args = queries, k, v, slice(i * step, (i + 1) * step)
-            outputs.append(
-                checkpoint(band, *args, use_reentrant=False, preserve_rng_state=False)
-                if torch.is_grad_enabled()
-                else band(*args)
-            )
+        outputs = [
+            kernels.recomputed(band, queries, k, v, slice(i * step, (i + 1) * step))
+            for i, queries in enumerate(q.contiguous().split(step * grid[1], dim=2))
+        ]
         return torch.cat(outputs, dim=2)

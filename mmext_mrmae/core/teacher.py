@@ -2,14 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import nullcontext
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mmext.products import RoutedLinears
+from mmext import kernels
 from mmext_mrmae.core.arch import Grid
 from mmext_mrmae.core.position import resample
 
@@ -70,7 +69,7 @@ class Teacher(nn.Module, ABC):
         size = tuple(side * self.patch_size for side in own_grid)
         if rgb.shape[2:] != size:
             rgb = F.interpolate(rgb, size, mode="bicubic", antialias=True).clamp(0, 1)
-        with RoutedLinears() if rgb.is_cpu else nullcontext():
+        with kernels.fast_linears(rgb):
             tokens, attention = self.encode((rgb - self.mean) / self.std)
         tokens, attention = (
             resample(values, own_grid, grid, "bilinear", antialias=True)

@@ -9,7 +9,7 @@ from numba import njit
 from torch import Tensor
 from tqdm import tqdm
 
-from mmext.products import linear
+from mmext.kernels import linear
 
 T = TypeVar("T")
 

@@ -7,7 +7,6 @@ import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
-from mmext.products import Linear
 from mmext_svf.core.factors import Factors
 from mmext_svf.core.folding import fold_norms
 from mmext_svf.core.layers import (
@@ -140,4 +139,4 @@ def _variant(layer: nn.Module, factors: Factors | None) -> type[Factored]:
         return Factored
     if kind.forward is nn.Conv2d.forward and kind._conv_forward is nn.Conv2d._conv_forward:
         return FactoredConv2d
-    return FactoredLinear if kind.forward in (nn.Linear.forward, Linear.forward) else Factored
+    return FactoredLinear if kind.forward is nn.Linear.forward else Factored

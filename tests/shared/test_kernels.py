@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from mmext.products import linear
+from mmext.kernels import linear
 
 
 @pytest.mark.parametrize("rows", [(), (1,), (700,), (3, 5, 2, 2)])

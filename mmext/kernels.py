@@ -1,0 +1,108 @@
+"""Which kernel runs an operation, by device and dtype.
+
+Models hold plain layers and never look at a device. Each function here gives the result of the
+torch function that it names, up to rounding.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import checkpoint
+
+from mmext.compat import can_enter_function_mode, cpu_autocasts
+
+Method = TypeVar("Method", bound=Callable[..., Tensor])
+
+SHORT_SEQUENCE = 256
+
+
+def recomputed(function: Callable[..., Tensor], *args: Any) -> Tensor:
+    """Call a function that draws no random numbers, keeping only ``args`` for the backward pass.
+
+    It is redone then, but for a last layer: torch stops once it has that layer's input.
+    """
+    if not torch.is_grad_enabled():
+        return function(*args)
+    return checkpoint(function, *args, use_reentrant=False, preserve_rng_state=False)
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``F.linear``, as a 1x1 conv on a CPU without autocast.
+
+    There torch gives products to MKL and convs to oneDNN, which is twice as fast on an AMD CPU
+    with AVX-512, and as fast with AVX2.
+    """
+    if not _convs_are_faster(x):
+        return F.linear(x, weight, bias)
+    row = x.reshape(1, 1, -1, x.shape[-1]).permute(0, 3, 1, 2)
+    output = F.conv2d(row, weight[..., None, None], bias)
+    return output.permute(0, 2, 3, 1).reshape(*x.shape[:-1], len(weight))
+
+
+def fast_linears(x: Tensor) -> AbstractContextManager[Any]:
+    """Return a context in which the linear layers of any model on ``x``'s device use ``linear``."""
+    return _RoutedLinears() if _convs_are_faster(x) and can_enter_function_mode() else nullcontext()
+
+
+def trains_with_fast_linears(method: Method) -> Method:
+    """Run a module's method under ``fast_linears``. In eval mode it stays plain, for export.
+
+    The backward pass leaves the context, so what is ``recomputed`` in it needs this of its own.
+    """
+
+    @wraps(method)
+    def run(module: nn.Module, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        with fast_linears(x) if module.training else nullcontext():
+            return method(module, x, *args, **kwargs)
+
+    return cast(Method, run)
+
+
+def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """``F.scaled_dot_product_attention``.
+
+    On short sequences in bf16, the CPU's fused kernel is slower than the formula done twice.
+    """
+    if q.is_cpu and q.dtype == torch.bfloat16 and k.shape[2] <= SHORT_SEQUENCE:
+        scale = q.shape[-1] ** -0.5
+        return recomputed(lambda q, k, v: (q * scale @ k.mT).softmax(-1) @ v, q, k, v)
+    return F.scaled_dot_product_attention(q, k, v)
+
+
+def biased_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+    """The same with a bias. Only CUDA has a fused kernel for one that trains."""
+    if bias.requires_grad and not bias.is_cuda:  # torch's own fallback is slower
+        return (q * q.shape[-1] ** -0.5 @ k.mT).add_(bias).softmax(-1) @ v
+    return F.scaled_dot_product_attention(q, k, v, bias)
+
+
+def depthwise_conv(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """``F.conv2d`` per channel, unpadded. A CPU's backward pass is slower in bf16 than in fp32."""
+    with torch.autocast("cpu", enabled=False):
+        maps = x.to(weight.dtype) if x.is_cpu else x
+        return F.conv2d(maps, weight, bias, groups=len(weight)).to(x.dtype)
+
+
+def _convs_are_faster(x: Tensor) -> bool:
+    return x.is_cpu and not cpu_autocasts()
+
+
+class _RoutedLinears(TorchFunctionMode):
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> Any:
+        if func is F.linear and not kwargs:
+            return linear(*args)
+        if func is Tensor.unflatten:  # inside a mode, torch.compile follows only the function
+            func = torch.unflatten
+        return func(*args, **(kwargs or {}))
