@@ -5,8 +5,8 @@ import typer
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from benchmarks.dense_convmae import DenseConvMAE
 from benchmarks.measure import describe_machine, in_fresh_process, peak_gb, seconds
+from benchmarks.reference_convmae import ReferenceConvMAE
 from mmext_mrmae.core.arch import get_arch
 from mmext_mrmae.core.encoder import ConvViT
 
@@ -18,7 +18,9 @@ class Materialised(nn.Module):
 
     def __init__(self, size: int, with_cp: bool) -> None:
         super().__init__()
-        self.net = DenseConvMAE(get_arch("base"), (size, size), dict(width=4, depth=0, num_heads=1))
+        self.net = ReferenceConvMAE(
+            get_arch("base"), (size, size), dict(width=4, depth=0, num_heads=1)
+        )
         self.sides = (size // 16, WINDOW)
         self.tables = nn.ParameterList(torch.zeros((2 * n - 1) ** 2, 12) for n in self.sides)
         self.with_cp = with_cp

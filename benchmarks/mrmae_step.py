@@ -1,4 +1,4 @@
-"""One pre-training step at 224 px: the dense baseline, our ConvMAE, and MR-MAE with CLIP."""
+"""One pre-training step at 224 px: the reference, our ConvMAE, and MR-MAE with CLIP."""
 
 from collections.abc import Callable, Sequence
 
@@ -6,8 +6,8 @@ import torch
 import typer
 from torch import Tensor, nn
 
-from benchmarks.dense_convmae import DenseConvMAE
 from benchmarks.measure import Step, alternate, describe_machine, print_steps
+from benchmarks.reference_convmae import ReferenceConvMAE
 from mmext_mrmae.core.arch import get_arch
 from mmext_mrmae.core.clip_teacher import ClipTeacher
 from mmext_mrmae.core.encoder import ConvViT
@@ -25,8 +25,8 @@ def build_steps(arch: str, batch: int, bf16: bool, teacher: bool, device: str) -
         autocast = torch.autocast(images.device.type, torch.bfloat16, enabled=bf16)
         return Step(model.to(device), autocast(loss))
 
-    def dense() -> Step:
-        model = DenseConvMAE(get_arch(arch), (224, 224), DECODER)
+    def reference() -> Step:
+        model = ReferenceConvMAE(get_arch(arch), (224, 224), DECODER)
         return step(
             model,
             lambda: model(images, torch.rand(batch, 196, device=device).argsort()[:, :49])[0],
@@ -41,7 +41,7 @@ def build_steps(arch: str, batch: int, bf16: bool, teacher: bool, device: str) -
             lambda: torch.stack([*task(encoder, images).losses.values()]).sum(),
         )
 
-    steps = {"dense baseline": dense(), "ConvMAE": ours([])}
+    steps = {"reference": reference(), "ConvMAE": ours([])}
     if teacher:
         steps["MR-MAE with CLIP"] = ours([ClipTeacher()])
     return steps

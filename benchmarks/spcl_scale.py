@@ -14,7 +14,7 @@ from sklearn.metrics import adjusted_rand_score
 from torch import Tensor
 from torch.nn import functional as F
 
-from benchmarks import dense_spcl
+from benchmarks import reference_spcl
 from benchmarks.measure import describe_machine, in_fresh_process, peak_gb, ratio
 from mmext_spcl import evaluate_retrieval, pseudo_labels
 from mmext_spcl.core.neighbours import nearest_neighbours
@@ -62,7 +62,7 @@ def _label(
     features = make_copies(count, width, **repeats) if repeats else make_features(count, width)[0]
     features = features.to(device)
     run: Callable[[Tensor], Any] = {
-        "dense": lambda x: dense_spcl.pseudo_labels(x.cpu())[0],
+        "reference": lambda x: reference_spcl.pseudo_labels(x.cpu())[0],
         "search": lambda x: nearest_neighbours(x, 30)[:0],
         "ours": lambda x: pseudo_labels(x).labels.cpu().numpy(),
         "faiss": lambda x: pseudo_labels(x, approximate=True).labels.cpu().numpy(),
@@ -84,9 +84,9 @@ def _evaluate(queries: int, gallery: int, width: int, device: str) -> tuple[floa
 
 @app.command()
 def compare(count: int = 12_936, width: int = 2048, rounds: int = 3, device: str = "cpu") -> None:
-    """Pseudo-labels beside the dense baseline, in turn."""
+    """Pseudo-labels beside the reference, in turn."""
     print(f"{count} x {width}; {describe_machine(device)}")
-    kinds = ("dense", "ours")
+    kinds = ("reference", "ours")
     runs = [
         [in_fresh_process(_label, k, count, width, device) for k in kinds] for _ in range(rounds)
     ]
@@ -94,7 +94,7 @@ def compare(count: int = 12_936, width: int = 2048, rounds: int = 3, device: str
     print("\n| Pseudo-labels | Seconds | Speed-up (range) | GB |\n|---|---|---|---|")
     for kind, own, (_, peak, _) in zip(kinds, times, runs[0], strict=True):
         print(f"| {kind} | {median(own):.1f} | {ratio(times[0], own)} | {peak:.2f} |")
-    print(f"\nSame partition: {dense_spcl.same_partition(runs[0][0][2], runs[0][1][2])}")
+    print(f"\nSame partition: {reference_spcl.same_partition(runs[0][0][2], runs[0][1][2])}")
 
 
 @app.command()

@@ -3,7 +3,7 @@ import torch
 from timm.layers import DropPath
 from torch.testing import assert_close
 
-from benchmarks.dense_convmae import sincos
+from benchmarks.reference_convmae import sincos
 from mmext_mrmae.core.arch import ARCHS
 from mmext_mrmae.core.encoder import ConvViT
 from tests.mrmae.small import ARCH

@@ -1,4 +1,4 @@
-"""The visible-only path against the authors' numbers and against the dense computation."""
+"""The visible-only path against the authors' numbers and against the reference computation."""
 
 import numpy as np
 import pytest
@@ -7,8 +7,8 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.dense_convmae import DenseConvMAE, package_key
 from benchmarks.measure import Step
+from benchmarks.reference_convmae import ReferenceConvMAE, package_key
 from mmext.io.weights import read_weights
 from mmext_mrmae import load_backbone
 from mmext_mrmae.core.arch import Arch
@@ -25,7 +25,7 @@ def golden():
     return {**arrays, "image": arrays["image"] / 64 - 2}
 
 
-def from_dense(state, arch, size, decoder, **switches):
+def from_reference(state, arch, size, decoder, **switches):
     ours = nn.ModuleDict(
         dict(backbone=ConvViT(arch, size), task=PretextTask(arch, decoder=decoder, **switches))
     )
@@ -43,15 +43,15 @@ def test_stage_outputs_match_the_authors(golden):
 def test_latent_and_loss_match_the_authors(golden):
     state, arch = read_weights(GOLDEN / "convmae.pth"), Arch((16, 24, 64), (2, 2, 2), 1)
     decoder, visible = dict(width=32, depth=2, num_heads=2), golden["visible"]
-    ours = from_dense(state, arch, 224, decoder)
+    ours = from_reference(state, arch, 224, decoder)
     hidden = torch.tensor([[i for i in range(196) if i not in visible]])
     output = ours.task(ours.backbone, golden["image"], Mask(visible, hidden, (14, 14)))
-    dense = DenseConvMAE(arch, (224, 224), decoder)
-    dense.load_state_dict(state)
+    reference = ReferenceConvMAE(arch, (224, 224), decoder)
+    reference.load_state_dict(state)
 
     expected = (golden["loss"].float(), golden["latent"])
     assert_close((output.losses["loss_reconstruction"], output.latent), expected, rtol=0, atol=1e-4)
-    assert_close(dense(golden["image"], visible), expected, rtol=0, atol=1e-4)
+    assert_close(reference(golden["image"], visible), expected, rtol=0, atol=1e-4)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -64,22 +64,22 @@ def test_latent_and_loss_match_the_authors(golden):
         ((12, 20), (2, 2, 1), 0.6, [2], False),  # the conv reaches past the next patch
     ],
 )
-def test_gradients_equal_the_dense_ones(device, size, strides, ratio, fused, with_cp):
+def test_gradients_equal_the_reference_ones(device, size, strides, ratio, fused, with_cp):
     arch = Arch(**ARCH, strides=strides)
-    dense = DenseConvMAE(arch, size, DECODER).to(device).double()
-    ours = from_dense(dense.state_dict(), arch, size, DECODER, fused_layers=fused)
+    reference = ReferenceConvMAE(arch, size, DECODER).to(device).double()
+    ours = from_reference(reference.state_dict(), arch, size, DECODER, fused_layers=fused)
     ours.to(device).double().backbone.with_cp = with_cp
     images = torch.randn(3, 3, *size, device=device).double()
     rows, columns = grid = arch.grid(size)
     mask = Mask.from_scores(torch.rand(3, rows * columns, device=device), grid, ratio)
 
-    loss, latent = dense(images, mask.visible, fused)
+    loss, latent = reference(images, mask.visible, fused)
     output = ours.task(ours.backbone, images, mask)
     (loss + output.losses["loss_reconstruction"]).backward()
 
     assert_close(output.latent, latent)
     assert_close(output.losses["loss_reconstruction"].item(), loss.item(), rtol=1e-6, atol=0)
-    for name, parameter in dense.named_parameters():
+    for name, parameter in reference.named_parameters():
         if parameter.requires_grad:
             gradient = ours.get_parameter(package_key(name)).grad
             assert_close(gradient, parameter.grad, rtol=1e-4, atol=1e-7)
@@ -87,11 +87,14 @@ def test_gradients_equal_the_dense_ones(device, size, strides, ratio, fused, wit
 
 def test_memory_is_saved_without_repeating_a_layer():
     arch = Arch((32, 48, 96), (2, 2, 4), 2)
-    dense = DenseConvMAE(arch, (224, 224), DECODER)
-    ours = from_dense(dense.state_dict(), arch, 224, DECODER)
+    reference = ReferenceConvMAE(arch, (224, 224), DECODER)
+    ours = from_reference(reference.state_dict(), arch, 224, DECODER)
     images, visible = torch.randn(2, 3, 224, 224), torch.arange(49).expand(2, -1)
     step = Step(ours, lambda: ours.task(ours.backbone, images).losses["loss_reconstruction"])
-    assert step.saved_bytes() < 0.4 * Step(dense, lambda: dense(images, visible)[0]).saved_bytes()
+    assert (
+        step.saved_bytes()
+        < 0.4 * Step(reference, lambda: reference(images, visible)[0]).saved_bytes()
+    )
 
     loss = step.loss()
     with FlopCounterMode(display=False) as counter:

@@ -17,7 +17,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 from typer.testing import CliRunner
 
-from benchmarks.dense_spcl import same_partition
+from benchmarks.reference_spcl import same_partition
 from mmext.data.files import list_files
 from mmext.data.images import read_image
 from mmext_app.demo.scenes import CLASSES

@@ -10,8 +10,8 @@ from sklearn.cluster import DBSCAN
 from torch.nn import functional as F
 from torch.profiler import profile
 
-from benchmarks import dense_spcl
-from benchmarks.dense_spcl import same_partition
+from benchmarks import reference_spcl
+from benchmarks.reference_spcl import same_partition
 from benchmarks.spcl_scale import make_features
 from mmext_spcl import pseudo_labels
 from mmext_spcl.core import neighbours
@@ -76,10 +76,10 @@ def test_everything_matches_the_authors(golden, device):
         *((blobs(count), {}) for count in (1, 3, 5, 20)),
     ],
 )
-def test_the_partition_equals_the_dense_one(features, options, monkeypatch):
+def test_the_partition_equals_the_reference_one(features, options, monkeypatch):
     monkeypatch.setattr(neighbours, "BLOCK_ELEMENTS", 5000)
     k1, k2 = options.get("k1", 30), options.get("k2", 6)
-    distance = dense_spcl.jaccard(
+    distance = reference_spcl.jaccard(
         (2 - 2 * features @ features.T).numpy(), k1, round(k1 / 2) + 1, k2
     )
     np.testing.assert_allclose(
@@ -90,7 +90,7 @@ def test_the_partition_equals_the_dense_one(features, options, monkeypatch):
         found = densified(graph_of(features, radius, k1=k1, k2=k2))
         expected = np.where(distance <= radius, distance, 1)
         np.testing.assert_allclose(found[clear], expected[clear], atol=1e-5)
-    labels, alpha = dense_spcl.pseudo_labels(features, **options)
+    labels, alpha = reference_spcl.pseudo_labels(features, **options)
     result = pseudo_labels(features, **options)
     assert same_partition(result.labels, labels)
     assert result.alpha == pytest.approx(alpha)

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
-from benchmarks import dense_spcl
-from benchmarks.dense_spcl import same_partition
+from benchmarks import reference_spcl
+from benchmarks.reference_spcl import same_partition
 from benchmarks.spcl_scale import make_copies, make_features
 from mmext_spcl import evaluate_retrieval, pseudo_labels
 from mmext_spcl.core import jaccard, neighbours
@@ -74,8 +74,8 @@ def test_a_crowd_round_a_few_clean_rows_is_not_compared_in_pairs(ordinary_peak, 
         ),
     ],
 )
-def test_crowds_get_the_dense_partition(features, options):
-    labels, alpha = dense_spcl.pseudo_labels(features, **options)
+def test_crowds_get_the_reference_partition(features, options):
+    labels, alpha = reference_spcl.pseudo_labels(features, **options)
     result = pseudo_labels(features, **options)
     assert same_partition(result.labels, labels)
     assert result.alpha == pytest.approx(alpha)

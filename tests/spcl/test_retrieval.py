@@ -4,7 +4,7 @@ import torch
 from sklearn.metrics import average_precision_score
 from torch.nn import functional as F
 
-from benchmarks import dense_spcl
+from benchmarks import reference_spcl
 from mmext_spcl import evaluate_retrieval
 from mmext_spcl.core import neighbours
 from tests.helpers import DEVICES
@@ -50,12 +50,12 @@ def test_ties_junk_and_skipped_queries_in_bands(seed, cameras, monkeypatch):
     assert evaluate_retrieval(*split(40, *columns)) == pytest.approx(expected)
 
 
-def test_reranking_equals_the_dense_version(golden, monkeypatch):
+def test_reranking_equals_the_reference_version(golden, monkeypatch):
     monkeypatch.setattr(neighbours, "BLOCK_ELEMENTS", 20_000)
     features, ids, cams = (golden[key][:700] for key in ("features", "ids", "cams"))
     squared = (2 - 2 * features @ features.T).numpy()
     squared /= squared.max(1, keepdims=True)
-    distance = (0.7 * dense_spcl.jaccard(squared, 21, 11, 6) + 0.3 * squared)[:100, 100:]
+    distance = (0.7 * reference_spcl.jaccard(squared, 21, 11, 6) + 0.3 * squared)[:100, 100:]
     scores = evaluate_retrieval(*split(100, features, ids, cams), rerank=True)
     assert scores == pytest.approx(plain_scores(distance, ids.numpy(), cams.numpy()), abs=1e-4)
 

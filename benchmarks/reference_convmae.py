@@ -91,7 +91,7 @@ class Block(nn.Module):
         return x + self.mlp["fc2"](F.gelu(self.mlp["fc1"](self.norm2(x))))
 
 
-class DenseConvMAE(nn.Module):
+class ReferenceConvMAE(nn.Module):
     def __init__(self, arch: Arch, size: Sequence[int], decoder: Mapping[str, int]) -> None:
         super().__init__()
         (c1, c2, c3), (s1, s2, s3) = arch.widths, arch.strides
