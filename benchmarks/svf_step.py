@@ -9,13 +9,13 @@ from torch import Tensor, nn
 from benchmarks.measure import Step, alternate, describe_machine, print_steps, ratio, seconds
 from benchmarks.three_layer_svf import to_three_layers
 from mmext_svf import apply_svf
-from mmext_svf.core.backbones import DilatedResNet
+from mmext_svf.core.backbones import FewShotResNet
 
 
 def main(size: int = 473, batch: int = 2, rounds: int = 5, device: str = "cpu") -> None:
     """Print the cost of a forward and backward pass through the backbone, and of inference."""
     torch.manual_seed(0)
-    plain = DilatedResNet(zero_init_last=False).eval().requires_grad_(False).to(device)
+    plain = FewShotResNet(zero_init_last=False).eval().requires_grad_(False).to(device)
     images = torch.randn(batch, 3, size, size, device=device)
     ours = apply_svf(copy.deepcopy(plain), stages=(2, 3, 4))
     paper = copy.deepcopy(plain)

@@ -4,6 +4,10 @@ This module and ``mmext_mrmae.core`` are plain PyTorch. Importing ``mmext_mrmae.
 registers the adapters in mmpretrain.
 """
 
+from mmext_mrmae.core.backbone import ConvViTBackbone
 from mmext_mrmae.core.checkpoint import load_backbone
 
-__all__ = ["load_backbone"]
+BACKBONES: dict[str, type] = {"ConvMAE": ConvViTBackbone}
+"""What the models of other plugins may borrow."""
+
+__all__ = ["BACKBONES", "load_backbone"]

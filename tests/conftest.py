@@ -9,7 +9,7 @@ from mmengine.device import utils as device_utils
 from mmext_app.demo.people import write_market_layout
 from mmext_app.demo.scenes import write_masks, write_objects
 from mmext_app.demo.shapes import write_class_folders
-from mmext_svf.core.backbones import DilatedResNet
+from mmext_svf.core.backbones import FewShotResNet
 from tests.helpers import load_config
 from tests.mrmae.small import ARCH, CLIP_SIZES, DECODER, PRETRAIN
 from tests.spcl import small as spcl
@@ -82,7 +82,7 @@ def resnet_file(tmp_path_factory):
     """A file of stand-in pre-trained weights for the small ResNet."""
     path = tmp_path_factory.mktemp("imagenet") / "resnet.pth"
     torch.manual_seed(0)
-    torch.save(DilatedResNet(**svf.RESNET, zero_init_last=False).state_dict(), path)
+    torch.save(FewShotResNet(**svf.RESNET, zero_init_last=False).state_dict(), path)
     return str(path)
 
 

@@ -1,5 +1,6 @@
 """The ConvMAE encoder: two conv stages, then a transformer."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 from mmext import kernels
+from mmext.backbones.base import Backbone
 from mmext.io.weights import WeightMismatchError
 from mmext_mrmae.core.arch import Arch, Grid, get_arch
 from mmext_mrmae.core.dense import Dense
@@ -27,7 +29,7 @@ from mmext_mrmae.core.position import resample, sincos_table
 from mmext_mrmae.core.spatial import SpatialAttention
 
 
-class ConvViT(nn.Module):
+class ConvViT(Backbone):
     """The ConvMAE encoder, or a plain ViT if ``arch`` has a single stage.
 
     Args:
@@ -69,6 +71,8 @@ class ConvViT(nn.Module):
         self.out_indices = (out_indices,) if isinstance(out_indices, int) else tuple(out_indices)
         if not self.out_indices or not all(-stages <= i < stages for i in self.out_indices):
             raise ValueError(f"out_indices must name stages 0 to {stages - 1}; got {out_indices}.")
+        self.channels = tuple(arch.widths[i] for i in self.out_indices)
+        self.strides = tuple(math.prod(arch.strides[: i % stages + 1]) for i in self.out_indices)
         if frozen_stages > stages:
             raise ValueError(f"frozen_stages is {frozen_stages}, but there are {stages} stages.")
         if not 0 <= drop_path_rate < 1:

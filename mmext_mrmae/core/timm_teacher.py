@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mmext.vit import create_vit
+from mmext.backbones.vit import create_vit
 from mmext_mrmae.core.teacher import Teacher, class_attention
 
 

@@ -2,13 +2,14 @@
 
 from collections.abc import Sequence
 
-import timm
 import torch
-from timm.models.resnet import ResNet
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mmext.vit import ViTBackbone
+from mmext.backbones.resnet import ResNetBackbone
+from mmext.backbones.vit import ViTBackbone
+from mmext.io.checkpoints import StrPath
+from mmext_spcl.core.checkpoint import fit_to
 
 
 class InstanceBatchNorm(nn.Module):
@@ -24,37 +25,37 @@ class InstanceBatchNorm(nn.Module):
         return torch.cat([self.IN(first), self.BN(second)], dim=1)
 
 
-class StridedResNet(nn.Module):
-    """One of timm's ResNets, under torchvision's key names, with random weights.
+class ReIDResNet(ResNetBackbone):
+    """One of timm's ResNets, which returns its last stage.
 
     Args:
-        name: The timm name, such as ``resnet50.tv_in1k``.
         ibn: Make it IBN-a: instance norm in the first norm of each block of layers 1 to 3.
+        pretrained: A file has torchvision's keys or IBN-Net's.
         last_stride: The stride of layer 4.
     """
 
-    def __init__(self, name: str, ibn: bool = False, last_stride: int = 1) -> None:
-        super().__init__()
-        resnet = timm.create_model(name, num_classes=0) if timm.is_model(name) else None
-        if not isinstance(resnet, ResNet):
-            raise ValueError(f"'{name}' is none of timm's ResNets, such as resnet50.tv_in1k.")
-        for module in resnet.layer4[0].modules():
+    def __init__(
+        self,
+        name: str = "resnet50.tv_in1k",
+        ibn: bool = False,
+        pretrained: bool | StrPath = True,
+        last_stride: int = 1,
+    ) -> None:
+        if ibn and pretrained is True:
+            raise ValueError("timm has no IBN-a weights: set pretrained to their path or URL.")
+        super().__init__(name, pretrained, 1)
+        for module in self.layer4[0].modules():
             if getattr(module, "stride", None) in (2, (2, 2)) and not list(module.children()):
                 if not isinstance(module, nn.Conv2d):
                     raise ValueError(f"{name} downsamples by pooling; choose a plain ResNet.")
                 module.stride = (last_stride, last_stride)
+        self.strides = (self.strides[0] // 2 * last_stride,)
         if ibn:
-            for block in (*resnet.layer1, *resnet.layer2, *resnet.layer3):
+            for block in (*self.layer1, *self.layer2, *self.layer3):
                 block.bn1 = InstanceBatchNorm(block.bn1.num_features)
-        self._parts = ("conv1", "bn1", "act1", "maxpool", "layer1", "layer2", "layer3", "layer4")
-        for part in self._parts:
-            self.add_module(part, getattr(resnet, part))
 
-    def forward(self, images: Tensor) -> tuple[Tensor]:
-        x = images.contiguous(memory_format=torch.channels_last)
-        for part in self._parts:
-            x = getattr(self, part)(x)
-        return (x,)
+    def read_pretrained(self) -> dict[str, Tensor]:
+        return fit_to(super().read_pretrained(), self.state_dict())
 
 
 class ReIDViT(ViTBackbone):
@@ -62,6 +63,9 @@ class ReIDViT(ViTBackbone):
 
     def forward(self, images: Tensor) -> tuple[Tensor]:
         return (self.encode(images, [-1])[0][0],)
+
+
+BACKBONES: dict[str, type] = {kind.__name__: kind for kind in (ReIDResNet, ReIDViT)}
 
 
 class EmbeddingNeck(nn.Module):

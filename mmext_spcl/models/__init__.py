@@ -2,12 +2,18 @@
 
 from mmdet.registry import MODELS
 
+import mmext.engine.logs  # noqa: F401
 from mmext_spcl.core.memory import ClusterMemory, HybridMemory, UnifiedContrastiveLoss
-from mmext_spcl.core.network import EmbeddingNeck, ReIDViT
-from mmext_spcl.models.backbone import ReIDResNet
+from mmext_spcl.core.network import BACKBONES, EmbeddingNeck, ReIDResNet, ReIDViT
 from mmext_spcl.models.spcl import SpCL
 
-for _module in (ClusterMemory, EmbeddingNeck, HybridMemory, ReIDViT, UnifiedContrastiveLoss):
+for _module in (
+    *BACKBONES.values(),
+    ClusterMemory,
+    EmbeddingNeck,
+    HybridMemory,
+    UnifiedContrastiveLoss,
+):
     MODELS.register_module(module=_module)
 
 __all__ = [

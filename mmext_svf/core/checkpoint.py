@@ -1,18 +1,13 @@
-"""Key names of foreign weights: ImageNet backbones, and the authors' PSPNet, PFENet and BAM."""
+"""Key names of foreign weights: the authors' PSPNet, PFENet and BAM."""
 
 import re
-from bisect import bisect_right
 from collections.abc import Mapping
 
 from torch import Tensor
 
 from mmext.io.weights import under_prefix
-from mmext_svf.core.backbones import VGG_STAGES
 from mmext_svf.core.layers import SUFFIX
 
-_FLAT_STEM = dict(
-    conv1="conv1.0", bn1="conv1.1", conv2="conv1.3", bn2="conv1.4", conv3="conv1.6", bn3="bn1"
-)
 _PYRAMID = (
     (r"^(?:ppm|learner_base\.0)\.features\.(\d)\.1\.", r"psp_modules.\1.1.conv."),
     (r"^(?:ppm|learner_base\.0)\.features\.(\d)\.2\.", r"psp_modules.\1.1.bn."),
@@ -20,22 +15,6 @@ _PYRAMID = (
     (r"^(?:cls|learner_base\.1)\.1\.", "bottleneck.bn."),
     (r"^(?:cls|learner_base\.1)\.4\.", "conv_seg."),
 )
-
-
-def imagenet_backbone(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Drop the classifier, and rename torchvision's VGG or PSPNet's flat deep-stem ResNet."""
-    renamed = {}
-    for key, value in state.items():
-        first, _, rest = key.partition(".")
-        if first == "features":
-            index, _, rest = rest.partition(".")
-            stage = bisect_right(VGG_STAGES, int(index)) - 1
-            key = f"layer{stage}.{int(index) - VGG_STAGES[stage]}.{rest}"
-        elif "conv3.weight" in state and first in _FLAT_STEM:
-            key = f"{_FLAT_STEM[first]}.{rest}"
-        if first not in ("fc", "classifier", "pre_logits", "head"):
-            renamed[key] = value
-    return renamed
 
 
 def from_authors(state: Mapping[str, Tensor]) -> dict[str, Tensor]:

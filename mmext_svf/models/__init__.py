@@ -2,10 +2,10 @@
 
 from mmseg.registry import MODELS
 
-from mmext_svf.core.backbones import FewShotViT
+import mmext.engine.logs  # noqa: F401
+from mmext_svf.core.backbones import BACKBONES, FewShotResNet, FewShotVGG
 from mmext_svf.core.heads import BAM, Baseline, PFENet
 from mmext_svf.core.ridge import RidgeHead
-from mmext_svf.models.backbones import FewShotResNet, FewShotVGG
 from mmext_svf.models.base_learner import BaseLearnerHead
 from mmext_svf.models.preprocessor import EpisodePreprocessor
 from mmext_svf.models.segmentor import BasePSPNet, FewShotSegmentor
@@ -13,8 +13,8 @@ from mmext_svf.models.wrapper import SVFBackbone
 
 for _head in (BAM, Baseline, PFENet):
     MODELS.register_module(f"{_head.__name__}Head", module=_head)
-MODELS.register_module(module=FewShotViT)
-MODELS.register_module(module=RidgeHead)
+for _module in (*BACKBONES.values(), RidgeHead):
+    MODELS.register_module(module=_module)
 
 __all__ = [
     "BaseLearnerHead",

@@ -11,9 +11,9 @@ import pytest
 import timm
 import torch
 
+from mmext.backbones.vit import ViTBackbone
 from mmext.io.checkpoints import read_checkpoint
 from mmext.io.weights import read_weights
-from mmext.vit import ViTBackbone
 from mmext_mrmae.core.clip_teacher import ClipTeacher
 from mmext_mrmae.core.timm_teacher import TimmTeacher
 from mmext_svf.models import FewShotResNet

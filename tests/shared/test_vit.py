@@ -7,8 +7,8 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch.testing import assert_close
 from torchvision.transforms.functional import normalize
 
+from mmext.backbones.vit import ViTBackbone
 from mmext.io.onnx import export_onnx
-from mmext.vit import ViTBackbone
 from mmext_spcl.core.network import EmbeddingNeck, ReIDViT
 from mmext_svf.core.backbones import FewShotViT
 from tests.mrmae.small import VIT_SIZES

@@ -13,7 +13,7 @@ from torch.testing import assert_close
 
 from mmext_spcl.core.checkpoint import fit_to
 from mmext_spcl.core.memory import LEFT_OUT, ClusterMemory, HybridMemory, UnifiedContrastiveLoss
-from mmext_spcl.core.network import EmbeddingNeck, StridedResNet
+from mmext_spcl.core.network import EmbeddingNeck, ReIDResNet
 from mmext_spcl.core.norms import group_batch_norms, source_domain
 from mmext_spcl.core.sampling import identity_batches
 from tests.helpers import DEVICES, no_host_reads
@@ -89,7 +89,7 @@ def test_the_resnet_is_torchvisions_with_last_stride_one(name):
         1,
         1,
     )
-    ours = StridedResNet(name).eval()
+    ours = ReIDResNet(name).eval()
     assert not ours.load_state_dict(reference.state_dict(), strict=False).missing_keys
     images = torch.randn(1, 3, 64, 32)
     expected = nn.Sequential(*list(reference.children())[:-2])(images)

@@ -15,8 +15,7 @@ from torchvision.transforms import functional as vision
 from mmext.io.weights import WeightMismatchError, read_weights
 from mmext_spcl import pseudo_labels
 from mmext_spcl.core.memory import LEFT_OUT
-from mmext_spcl.core.network import StridedResNet
-from mmext_spcl.models import ReIDResNet
+from mmext_spcl.core.network import ReIDResNet
 from tests.helpers import assert_same_tensors, make_runner
 from tests.spcl.small import BEYOND, OWN, UDA, USL, quick
 
@@ -202,7 +201,7 @@ def test_imagenet_weights_come_by_name_and_reach_both_domains(tmp_path, people):
 
 def test_ibn_weights_come_from_a_url_and_plain_ones_are_refused(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "cache"))
-    state = StridedResNet("resnet18", ibn=True).state_dict()
+    state = ReIDResNet("resnet18", ibn=True, pretrained=False).state_dict()
     assert {key.split(".")[0] for key in state if ".bn1.IN." in key} == {
         "layer1",
         "layer2",
@@ -234,7 +233,7 @@ def test_an_mmpretrain_backbone_loads_strictly(tmp_path, people):
 @pytest.mark.parametrize("config", [USL, UDA])
 @pytest.mark.parametrize("domain_specific", [False, True])
 def test_the_authors_checkpoints_load(tmp_path, people, config, domain_specific):
-    resnet = StridedResNet("resnet18")
+    resnet = ReIDResNet("resnet18")
     parts = {"base": torch.nn.Sequential(*resnet.children()), "feat_bn": torch.nn.BatchNorm1d(512)}
     network, state = torch.nn.ModuleDict(parts).eval(), {}
     for name, module in network.named_modules():

@@ -10,7 +10,7 @@ from mmext.engine.runner import MMExtRunner
 from mmext.engine.settings import resolve
 from mmext.io.weights import read_weights
 from mmext_svf import apply_svf
-from mmext_svf.core.backbones import StagedVGG
+from mmext_svf.core.backbones import FewShotVGG
 from tests.helpers import REPO, assert_all_get_gradients, load_config, make_runner
 from tests.svf.layouts import write_coco, write_fss, write_pascal
 from tests.svf.oracles import assert_moved_by_gradients
@@ -32,7 +32,7 @@ def roots(tmp_path_factory, scenes):
 @pytest.fixture(scope="module")
 def vgg_weights():
     """A whole VGG-16's weights, plain and factored: factoring takes seconds, so it is done once."""
-    vgg = StagedVGG()
+    vgg = FewShotVGG()
     plain = seeded_weights({key: value.shape for key, value in vgg.state_dict().items()})
     vgg.load_state_dict(plain)
     return plain, apply_svf(vgg, stages=(2, 3, 4)).state_dict()

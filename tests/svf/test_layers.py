@@ -14,7 +14,7 @@ from torch.testing import assert_close
 from benchmarks.measure import Step
 from benchmarks.three_layer_svf import ThreeLayerConv, to_three_layers
 from mmext_svf import apply_svf, merge_svf
-from mmext_svf.core.backbones import DilatedResNet
+from mmext_svf.core.backbones import FewShotResNet
 from mmext_svf.core.functional import relu
 from mmext_svf.core.tuning import prepare_tuning
 from tests.helpers import DEVICES, assert_same_tensors
@@ -38,7 +38,7 @@ def trainable(module):
 
 
 def resnet():
-    model = DilatedResNet(**RESNET)
+    model = FewShotResNet(**RESNET)
     model.load_state_dict(seeded_weights({k: v.shape for k, v in model.state_dict().items()}))
     return model.eval()
 
@@ -50,7 +50,7 @@ def check_life_cycle(plain, *inputs):
     def run(module):
         output = module(*inputs)
         return (
-            output[-1 if isinstance(module, DilatedResNet) else 0]
+            output[-1 if isinstance(module, FewShotResNet) else 0]
             if type(output) is tuple
             else output
         )
@@ -146,11 +146,11 @@ def test_the_one_bit_relu_is_a_relu(device, inplace):
 
 def test_resnet50_has_12544_values_and_keeps_a_fifth_of_the_activations():
     with torch.device("meta"):
-        full = DilatedResNet()
+        full = FewShotResNet()
         prepare_tuning(full, stages=(2, 3, 4))
     assert (len(trainable(full)), sum(map(torch.numel, trainable(full).values()))) == (42, 12_544)
 
-    paper = DilatedResNet(channels=(2, 4, 8, 16)).eval().requires_grad_(False)  # its proportions
+    paper = FewShotResNet(channels=(2, 4, 8, 16)).eval().requires_grad_(False)  # its proportions
     x = torch.randn(2, 3, 129, 129)
     ours = apply_svf(copy.deepcopy(paper), stages=(2, 3, 4))
     to_three_layers(nn.Sequential(paper.layer2, paper.layer3, paper.layer4))

@@ -13,8 +13,8 @@ from torchvision.models import vgg
 
 from benchmarks.three_layer_svf import ThreeLayerConv
 from mmext.io.weights import load_weights, under_prefix
-from mmext_svf.core.backbones import DilatedResNet, StagedVGG
-from mmext_svf.core.checkpoint import from_authors, imagenet_backbone
+from mmext_svf.core.backbones import FewShotResNet, FewShotVGG
+from mmext_svf.core.checkpoint import from_authors
 from mmext_svf.core.heads import Baseline
 from mmext_svf.core.matching import prior, resize
 from tests.helpers import DEVICES, GOLDEN, load_config
@@ -93,20 +93,21 @@ def test_the_prior_and_its_gradients_equal_the_full_matrix(device):
     assert_close(*results)
 
 
-def test_imagenet_files_are_renamed():
+def test_imagenet_files_are_renamed(tmp_path):
     features = vgg.make_layers(vgg.cfgs["D"], batch_norm=True).eval()
-    ours, x = StagedVGG().eval(), torch.randn(1, 3, 32, 32)
+    ours, x = FewShotVGG(tmp_path / "vgg.pth").eval(), torch.randn(1, 3, 32, 32)
     state = {**features.state_dict(prefix="features."), "classifier.0.bias": torch.ones(1)}
-    load_weights(ours, imagenet_backbone(state), "vgg")
+    torch.save(state, tmp_path / "vgg.pth")
+    ours.init_weights()
     assert_close(ours(x)[2], features[:-1](x))
 
     flat = {"0": "conv1", "1": "bn1", "3": "conv2", "4": "bn2", "6": "conv3", "7": "bn3"}
     state = {k: v for k, v in authors_weights("pspnet").items() if k.startswith("layer")}
-    renamed = imagenet_backbone(
-        {f"{flat[k[7]]}{k[8:]}" if k.startswith("layer0") else k: v for k, v in state.items()}
-    )
-    assert_close(renamed, under_prefix(from_authors(state), "backbone."))
-    load_weights(DilatedResNet(deep_stem=True), renamed, "resnet50_v2")
+    file = {f"{flat[k[7]]}{k[8:]}" if k.startswith("layer0") else k: v for k, v in state.items()}
+    torch.save(file, tmp_path / "resnet50_v2.pth")
+    resnet = FewShotResNet(pretrained=tmp_path / "resnet50_v2.pth", deep_stem=True)
+    resnet.init_weights()
+    assert_close(resnet.state_dict(), under_prefix(from_authors(state), "backbone."))
 
 
 def test_the_authors_three_layer_convs_become_plain():

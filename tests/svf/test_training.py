@@ -15,7 +15,7 @@ from mmext.io.weights import read_weights, under_prefix
 from mmext_app.demo import svf
 from mmext_app.demo.scenes import CLASSES, write_masks
 from mmext_app.main import app
-from mmext_svf.core.backbones import DilatedResNet
+from mmext_svf.core.backbones import FewShotResNet
 from mmext_svf.core.heads import Prediction
 from mmext_svf.core.scores import iou, overlap
 from mmext_svf.datasets.transforms import FitToCanvas, as_sample
@@ -76,7 +76,7 @@ def test_scores_equal_a_plain_count_for_any_batch_and_workers(runner, tmp_path):
 def test_training_learns_to_segment_what_the_support_shows(runner, tmp_path):
     write_masks(tmp_path / "data", train=48, val=24, height=24)
     resnet = dict(name="resnet18", layers=(1, 1, 1, 1), channels=(64, 16, 16, 16))
-    torch.save(DilatedResNet(**resnet).state_dict(), tmp_path / "resnet.pth")
+    torch.save(FewShotResNet(**resnet).state_dict(), tmp_path / "resnet.pth")
     backbone = dict(backbone=dict(resnet, pretrained=str(tmp_path / "resnet.pth")))
     options = {
         "data_root": str(tmp_path / "data"),

@@ -1,11 +1,8 @@
-"""The encoder as a registered backbone."""
+"""The encoder as the ``ConvMAE`` of configs, which loads its own starting weights."""
 
 from typing import Any
 
-from mmengine.logging import print_log
-from mmengine.model import BaseModule
-from mmpretrain.registry import MODELS
-
+from mmext.backbones.base import logger
 from mmext.io.checkpoints import find_checkpoint
 from mmext.io.weights import load_weights
 from mmext.messages import name_some
@@ -15,8 +12,7 @@ from mmext_mrmae.core.encoder import ConvViT
 
 
 # mmseg's layer decay would accept a class with "MAE" in its name, and give it the wrong rates.
-@MODELS.register_module("ConvMAE")
-class ConvViTBackbone(ConvViT, BaseModule):
+class ConvViTBackbone(ConvViT):
     """``ConvViT`` for OpenMMLab configs; see it for the other arguments.
 
     Args:
@@ -25,7 +21,7 @@ class ConvViTBackbone(ConvViT, BaseModule):
             Unlike mmengine's, this load is strict.
     """
 
-    is_init: bool
+    is_init = False
 
     def __init__(self, *args: Any, init_cfg: dict[str, Any] | None = None, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -46,7 +42,7 @@ class ConvViTBackbone(ConvViT, BaseModule):
             return
         init_cfg = self.init_cfg or {}
         if init_cfg.get("checkpoint") is None:
-            print_log("The ConvMAE backbone starts from random weights.", "current")
+            logger.info("The ConvMAE backbone starts from random weights.")
         else:
             path = init_cfg["checkpoint"]
             try:
@@ -63,9 +59,9 @@ class ConvViTBackbone(ConvViT, BaseModule):
                 if key not in state and any(part in key for part in NEW_PARAMETERS)
             }
             load_weights(self, {**state, **new}, path)
-            print_log(f"Loaded all {len(state)} backbone tensors from {path}", "current")
+            logger.info(f"Loaded all {len(state)} backbone tensors from {path}")
             if new:
-                print_log(f"New in the backbone: {name_some(new, len(new))}", "current")
+                logger.info(f"New in the backbone: {name_some(new, len(new))}")
             if self.cls_token is not None:
-                print_log(CLASS_TOKEN_NOTE, "current")
+                logger.info(CLASS_TOKEN_NOTE)
         self.is_init = True

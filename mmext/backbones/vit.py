@@ -1,7 +1,6 @@
 """timm's plain ViTs, DINO and DINOv2 among them, as teachers and as backbones."""
 
 import re
-import warnings
 import zipfile
 from collections.abc import Sequence
 from functools import cache, partial
@@ -17,6 +16,7 @@ from timm.models.vision_transformer import VisionTransformer, checkpoint_filter_
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mmext.backbones.base import NamedBackbone
 from mmext.io.checkpoints import StrPath, find_checkpoint
 from mmext.io.hub import DamagedError, downloading, read_download
 from mmext.io.weights import (
@@ -95,7 +95,7 @@ def _load_arrays(vit: VisionTransformer, path: Path) -> None:
     vit.load_pretrained(str(path))
 
 
-class ViTBackbone(nn.Module):
+class ViTBackbone(NamedBackbone):
     """A ViT under timm's key names, for pictures of any size in ImageNet's normalisation.
 
     A picture is resized to the nearest whole number of patches, and to the model's own
@@ -111,14 +111,16 @@ class ViTBackbone(nn.Module):
     shift: Tensor
 
     def __init__(self, name: str, pretrained: bool | StrPath = True, **kwargs: Any) -> None:
-        super().__init__()
-        self.name, self.pretrained, self._options = name, pretrained, kwargs
+        super().__init__(name, pretrained)
+        self._options = kwargs
         vit = self._create(False)
         if type(vit) is not VisionTransformer:
             raise ValueError(f"{name} has a distillation token; choose a plain ViT.")
         self.cls_token, self.reg_token, self.pos_embed = vit.cls_token, vit.reg_token, vit.pos_embed
         self.patch_embed, self.norm_pre = vit.patch_embed, vit.norm_pre
         self.blocks, self.norm = vit.blocks, vit.norm
+        self.channels, self.strides = (vit.embed_dim,), vit.patch_embed.patch_size[:1]
+        self.mean, self.std = vit.pretrained_cfg["mean"], vit.pretrained_cfg["std"]
         mean, std, usual_mean, usual_std = (
             torch.tensor(values).view(3, 1, 1)
             for values in (
@@ -130,11 +132,8 @@ class ViTBackbone(nn.Module):
         self.register_buffer("scale", usual_std / std, persistent=False)
         self.register_buffer("shift", (usual_mean - mean) / std, persistent=False)
 
-    def init_weights(self) -> None:
-        if self.pretrained:
-            load_weights(self, self._create(self.pretrained).state_dict(), self.name)
-        else:
-            warnings.warn(f"{self.name} starts from random weights.", stacklevel=2)
+    def read_pretrained(self) -> dict[str, Tensor]:
+        return self._create(self.pretrained).state_dict()
 
     def encode(self, images: Tensor, blocks: Sequence[int]) -> list[tuple[Tensor, Tensor]]:
         """Return the (N, C) class token and the (N, C, h, w) map after each of ``blocks``."""
