@@ -16,13 +16,13 @@ from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, TRANSFORMS, DefaultScope
 from tqdm import tqdm
 
+from mmext.config.sections import sections
 from mmext.data.files import find_images
 from mmext.data.images import Source, is_path
 from mmext.data.reader import Reader, measured
+from mmext.data.rendering import RunRendering
 from mmext.engine.inference_settings import inference_settings
 from mmext.engine.overrides import with_overrides
-from mmext.engine.rendering import RunRendering
-from mmext.engine.sections import sections
 from mmext.engine.vetting import vetted, vetting_look_ups
 from mmext.io.checkpoints import StrPath, meta_of, read_checkpoint, trusting
 from mmext.io.weights import adapted, init_training_free, load_weights, weights_of

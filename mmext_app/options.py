@@ -55,7 +55,7 @@ def model_arguments(
 
 def _parsed(pairs: list[str] | None) -> dict[str, Any]:
     require_module("mmengine", "mmext")
-    from mmext.engine.overrides import parse_overrides
+    from mmext.config.overrides import parse_overrides
 
     return parse_overrides(pairs or ())
 

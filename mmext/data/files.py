@@ -60,11 +60,9 @@ def subfolders(folder: Path) -> list[Path]:
 
 
 def warn_skipped(folder: Path, names: Collection[str], what_they_are: str) -> None:
-    from mmengine.logging import print_log  # the methods' plain code reads pictures without it
-
     if names:
         message = f"Skipping what are {what_they_are} in {folder}: {name_some(names, 3)}"
-        print_log(message, "current", logging.WARNING)
+        logging.getLogger(__name__).warning(message)
 
 
 def _is_image(path: str) -> bool:

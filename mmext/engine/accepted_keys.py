@@ -7,8 +7,9 @@ from typing import Any
 
 from mmengine import Config, registry
 
-from mmext.engine.rendering import OPTIONS
-from mmext.engine.sections import registered, scoped_sections
+from mmext.config.sections import scoped_sections
+from mmext.data.rendering import OPTIONS
+from mmext.engine.registries import registered
 
 _SETTINGS = """activation_checkpointing auto_scale_lr compile custom_hooks custom_imports
     data_preprocessor default_hooks default_scope efficient_conv_bn_eval env_cfg experiment_name

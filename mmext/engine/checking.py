@@ -14,11 +14,11 @@ from mmengine.registry import DefaultScope
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
+from mmext.config.sections import sections
 from mmext.data.images import read_image
-from mmext.engine.rendering import RunRendering
+from mmext.data.rendering import RunRendering
 from mmext.engine.runner import MMExtRunner
 from mmext.engine.samples import draw_sample, draw_sheet
-from mmext.engine.sections import sections
 from mmext.engine.settings import resolve
 from mmext.io.results import new_results, write_csv
 from mmext.messages import ManyProblems, Unlabelled

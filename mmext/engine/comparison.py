@@ -10,6 +10,8 @@ from mmengine.dist import get_world_size
 from mmengine.registry import HOOKS
 from torch.utils.data import DataLoader
 
+from mmext.config.sections import leaves, sections
+from mmext.data.rendering import OPTIONS
 from mmext.engine.record import (
     Samples,
     read_data_as_before,
@@ -18,8 +20,7 @@ from mmext.engine.record import (
     weight_files,
     weights_digest,
 )
-from mmext.engine.rendering import OPTIONS
-from mmext.engine.sections import leaves, registered, sections
+from mmext.engine.registries import registered
 from mmext.io.checkpoints import stored_config
 from mmext.io.config_text import parse_config
 

@@ -9,10 +9,10 @@ from mmengine.dataset import DefaultSampler
 from mmengine.registry import DATA_SAMPLERS, DATASETS, DefaultScope
 from torch.utils.data import Dataset
 
+from mmext.config.sections import sections
 from mmext.data.images import Rendering
+from mmext.data.rendering import RunRendering
 from mmext.engine.label_maps import fit_label_maps
-from mmext.engine.rendering import RunRendering
-from mmext.engine.sections import sections
 from mmext.engine.transforms import LoadPicture
 from mmext.seeding import seeded
 

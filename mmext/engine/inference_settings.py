@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from mmext.config.sections import sections
 from mmext.engine.options import check_options
 from mmext.engine.overrides import with_overrides
-from mmext.engine.sections import sections
 from mmext.engine.settings import resolve, settle_values
 from mmext.io.checkpoints import StrPath, meta_of, stored_config
 from mmext.io.config_text import parse_config

@@ -10,7 +10,7 @@ class _ToCurrentRun(logging.Handler):
         print_log(record.getMessage(), "current", record.levelno)
 
 
-_logger = logging.getLogger("mmext.backbones")
+_logger = logging.getLogger("mmext")
 _logger.addHandler(_ToCurrentRun())
 _logger.setLevel(logging.INFO)
 _logger.propagate = False

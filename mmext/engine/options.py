@@ -8,10 +8,10 @@ from typing import Any
 
 from mmengine import Config
 
+from mmext.config.files import ConfigFile, config_files
+from mmext.config.sections import joined, leaves, scoped_sections
 from mmext.engine.accepted_keys import SETTINGS, accepted_keys
-from mmext.engine.config_files import ConfigFile, config_files
 from mmext.engine.patches import overrides_of
-from mmext.engine.sections import joined, leaves, scoped_sections
 
 # Read on the way to a class, or added by the toolboxes' scripts.
 _READ_BY_BUILDERS = {

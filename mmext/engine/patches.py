@@ -10,7 +10,7 @@ from mmengine import Config
 from mmengine.device import utils as device_utils
 from mmengine.registry import Registry
 
-from mmext.engine.sections import joined
+from mmext.config.sections import joined
 
 _OVERRIDES = "_mmext_overrides"
 LookUp = Callable[[Registry, str], Any]

@@ -15,8 +15,9 @@ from mmengine.dist import get_world_size
 from mmengine.registry import DATASETS
 from torch.utils.data import DataLoader
 
+from mmext.config.sections import leaves, sections
 from mmext.data.digests import file_digests
-from mmext.engine.sections import leaves, registered, sections
+from mmext.engine.registries import registered
 from mmext.io.checkpoints import find_checkpoint, meta_of
 
 KEY = "mmext"

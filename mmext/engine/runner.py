@@ -17,6 +17,8 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from mmext.compat import HAS_FUSED_CPU_OPTIMIZERS
+from mmext.config.sections import sections
+from mmext.data.rendering import RunRendering
 from mmext.engine import record
 from mmext.engine.amp import fit_amp_to_device
 from mmext.engine.averaging import call_other_hooks, start_averages
@@ -26,10 +28,8 @@ from mmext.engine.loading import load_strictly, load_to_resume, read_for_all_ran
 from mmext.engine.options import check_options, naming_unknown_arguments
 from mmext.engine.printable import PrintableConfig
 from mmext.engine.ranks import collect_in_memory, from_first_rank, join_processes, on_every_rank
-from mmext.engine.rendering import RunRendering
 from mmext.engine.resuming import save_after_step
 from mmext.engine.schedule import check_loop
-from mmext.engine.sections import sections
 from mmext.engine.settings import settle_from_data, settle_values
 from mmext.engine.start import (
     Start,

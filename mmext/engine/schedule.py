@@ -2,7 +2,7 @@
 
 from mmengine import Config
 
-from mmext.engine.sections import scoped_sections
+from mmext.config.sections import scoped_sections
 
 
 def check_loop(cfg: Config) -> None:

@@ -9,11 +9,11 @@ from mmengine import Config
 from mmengine.logging import HistoryBuffer
 from torch.utils.data import DataLoader
 
+from mmext.config.sections import sections
 from mmext.engine.comparison import changed_data, changed_settings
 from mmext.engine.loading import read_for_all_ranks
 from mmext.engine.ranks import from_first_rank
 from mmext.engine.record import Samples, keep_classes, read_data_as_before, record_of
-from mmext.engine.sections import sections
 from mmext.io.checkpoints import latest_checkpoint, stored_config
 from mmext.io.unpickling import History, Inert
 

@@ -5,9 +5,9 @@ from typing import Any
 from mmengine.registry import LOOPS
 from mmengine.runner import Runner, TestLoop
 
+from mmext.data.rendering import RunRendering
 from mmext.engine.loading import load_strictly
 from mmext.engine.ranks import collect_in_memory
-from mmext.engine.rendering import RunRendering
 from mmext.engine.runner import MMExtRunner
 from mmext.engine.settings import resolve
 from mmext.engine.start import Start, carry_over, find_start

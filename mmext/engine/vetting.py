@@ -12,8 +12,9 @@ from typing import Any, NoReturn
 from mmengine import ConfigDict
 from mmengine.registry import Registry
 
+from mmext.config.sections import TOOLBOXES, children, joined
 from mmext.engine.patches import looking_up_with
-from mmext.engine.sections import TOOLBOXES, children, joined, registered
+from mmext.engine.registries import registered
 
 # Any other package's types were registered by the user's own imports.
 _LIBRARIES = (*TOOLBOXES, "mmcv", "mmengine")

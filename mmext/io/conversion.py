@@ -68,9 +68,10 @@ def convert(source: Path, target: Path, plugins: Iterable[str], **options: Any) 
 
 def _shareable(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
     """Keep the class names and what inference needs of the config, without the owner's paths."""
-    from mmext.engine import record, rendering
+    from mmext.config.sections import sections
+    from mmext.data import rendering
+    from mmext.engine import record
     from mmext.engine.inference_settings import inference_settings
-    from mmext.engine.sections import sections
 
     meta = checkpoint["meta"]
     classes = {k: v for k, v in meta.get("dataset_meta", {}).items() if k in _CLASS_KEYS}

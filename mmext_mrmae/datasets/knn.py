@@ -5,7 +5,7 @@ from typing import Any
 from mmpretrain.registry import DATASETS
 from torch.utils.data import Dataset
 
-from mmext.engine.rendering import image_files
+from mmext.data.rendering import image_files
 
 
 @DATASETS.register_module()

@@ -7,7 +7,7 @@ from typing import Any
 
 from mmengine import Config
 
-from mmext.engine.rendering import RunRendering
+from mmext.data.rendering import RunRendering
 from mmext.engine.runner import MMExtRunner
 from mmext_spcl.core.statistics import cluster_statistics
 from mmext_spcl.engine import HybridMemoryHook

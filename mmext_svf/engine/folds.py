@@ -4,7 +4,7 @@ from pathlib import Path
 
 from mmengine import Config
 
-from mmext.engine.sections import sections
+from mmext.config.sections import sections
 from mmext.engine.settings import placing
 
 

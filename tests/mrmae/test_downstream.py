@@ -12,9 +12,10 @@ from mmengine.optim import build_optim_wrapper
 from mmengine.registry import DATASETS, MODELS, DefaultScope
 from PIL import Image
 
+from mmext.config.sections import sections
 from mmext.engine.data import build_dataset
 from mmext.engine.launch import run_toolbox_script
-from mmext.engine.settings import resolve, sections
+from mmext.engine.settings import resolve
 from mmext.io.weights import WeightMismatchError, read_weights
 from mmext_app.demo import detection
 from mmext_app.demo.scenes import CLASSES, COLOURS

@@ -11,8 +11,9 @@ from mmengine.device import get_device
 from mmengine.device import utils as device_utils
 from typer.testing import CliRunner
 
+from mmext.config.overrides import parse_overrides
 from mmext.engine.options import check_options
-from mmext.engine.overrides import parse_overrides, with_overrides
+from mmext.engine.overrides import with_overrides
 from mmext.engine.settings import resolve
 from mmext.io.checkpoints import read_checkpoint, stored_config
 from mmext.io.config_text import parse_config

@@ -9,7 +9,7 @@ from mmengine import Config
 from mmengine.registry import MODELS
 from torch.testing import assert_close
 
-from mmext.engine.sections import leaves
+from mmext.config.sections import leaves
 from mmext.engine.vetting import vetted
 from mmext.io.checkpoints import read_checkpoint, stored_config, write_export
 from mmext.io.shipped import shipped_configs

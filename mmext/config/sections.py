@@ -1,11 +1,7 @@
-"""Walking a nested config, and looking up its types without mmengine's imports by name."""
+"""Walking a nested config."""
 
 from collections.abc import Iterator
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Any
-
-from mmengine.registry import Registry
 
 TOOLBOXES = ("mmdet", "mmpretrain", "mmseg")
 
@@ -43,21 +39,3 @@ def children(node: Any) -> list[tuple[Any, Any]]:
 
 def joined(path: str, key: object) -> str:
     return f"{path}.{key}" if path else str(key)
-
-
-def registered(root: Registry, name: object, scope: str) -> Any:
-    """Return what ``name`` is registered as, or None.
-
-    ``Registry.get`` would go on to import an unknown name as a module and return what it finds.
-    """
-    if not isinstance(name, str):
-        return None
-    prefix, _, name = name.rpartition(".")
-    scope = prefix or scope
-    if scope in TOOLBOXES and find_spec(scope):
-        import_module(f"{scope}.registry")
-    own = root.children.get(scope, root)
-    if prefix and own.scope != prefix:
-        return None
-    own.import_from_location()
-    return own.module_dict.get(name) or root.module_dict.get(name)

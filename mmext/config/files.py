@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
 
-from mmext.engine.sections import joined
+from mmext.config.sections import joined
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
 """One rendering for all the images of a run, which its checkpoints keep."""
 
 import inspect
+import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
-from mmengine.logging import print_log
 from torch.utils.data import Dataset
 
 from mmext.data.images import Rendering
@@ -70,7 +70,9 @@ class RunRendering:
         if not rendering.value_range:
             rendering = measured(self.given, image_files(dataset), self.trained)
             if rendering.value_range != self.trained:
-                print_log(f"16-bit images have value_range={rendering.value_range}", "current")
+                logging.getLogger(__name__).info(
+                    "16-bit images have value_range=%s", rendering.value_range
+                )
             self.trained = rendering.value_range
         return dataset if rendering == Rendering() else RenderedDataset(dataset, rendering)
 
