@@ -8,7 +8,7 @@ from torch.utils.checkpoint import checkpoint
 from benchmarks.measure import describe_machine, in_fresh_process, peak_gb, seconds
 from benchmarks.reference_convmae import ReferenceConvMAE
 from mmext_mrmae.core.arch import get_arch
-from mmext_mrmae.core.encoder import ConvViT
+from mmext_mrmae.core.dense import DenseConvViT
 
 WINDOW, GLOBAL_BLOCKS = 16, (0, 3, 6, 10)
 
@@ -54,7 +54,9 @@ class Materialised(nn.Module):
 def measure(ours: bool, with_cp: bool, size: int, device: str) -> tuple[float, float]:
     dense = dict(window_size=WINDOW, global_blocks=GLOBAL_BLOCKS, position_bias="shared")
     model = (
-        ConvViT("base", size, with_cp=with_cp, dense=dense) if ours else Materialised(size, with_cp)
+        DenseConvViT("base", size, with_cp=with_cp, dense=dense)
+        if ours
+        else Materialised(size, with_cp)
     )
     model, image = model.to(device), torch.randn(1, 3, size, size, device=device)
     time = seconds(lambda: torch.stack([x.mean() for x in model(image)]).sum().backward())

@@ -7,7 +7,7 @@ from mmext.io.checkpoints import find_checkpoint
 from mmext.io.weights import load_weights
 from mmext.messages import name_some
 from mmext_mrmae.core.checkpoint import CLASS_TOKEN_NOTE, read_backbone
-from mmext_mrmae.core.dense import NEW_PARAMETERS
+from mmext_mrmae.core.dense import NEW_PARAMETERS, DenseConvViT
 from mmext_mrmae.core.encoder import ConvViT
 
 
@@ -16,6 +16,7 @@ class ConvViTBackbone(ConvViT):
     """``ConvViT`` for OpenMMLab configs; see it for the other arguments.
 
     Args:
+        dense: Makes it a ``DenseConvViT``, with these settings.
         init_cfg: ``dict(type='Pretrained', checkpoint=...)``, with a file (ours or the authors')
             or a run's work directory. ``prefix`` is found from the keys unless it is given.
             Unlike mmengine's, this load is strict.
@@ -23,7 +24,12 @@ class ConvViTBackbone(ConvViT):
 
     is_init = False
 
+    def __new__(cls, *args: Any, dense: object = None, **kwargs: Any) -> "ConvViTBackbone":
+        return super().__new__(cls if dense is None else DenseConvViTBackbone)
+
     def __init__(self, *args: Any, init_cfg: dict[str, Any] | None = None, **kwargs: Any) -> None:
+        if kwargs.get("dense") is None:
+            kwargs.pop("dense", None)
         super().__init__(*args, **kwargs)
         if init_cfg is not None and not (
             isinstance(init_cfg, dict)
@@ -65,3 +71,7 @@ class ConvViTBackbone(ConvViT):
             if self.cls_token is not None:
                 logger.info(CLASS_TOKEN_NOTE)
         self.is_init = True
+
+
+class DenseConvViTBackbone(ConvViTBackbone, DenseConvViT):
+    """What ``ConvViTBackbone(dense=...)`` builds."""

@@ -1,13 +1,16 @@
-"""What the encoder adds for detection and segmentation."""
+"""The encoder for dense prediction: detection and segmentation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from mmext_mrmae.core.arch import Arch, Grid
-from mmext_mrmae.core.spatial import DecomposedBias, TableBias
+from mmext_mrmae.core.encoder import ConvViT
+from mmext_mrmae.core.spatial import DecomposedBias, SpatialAttention, TableBias
 
 NEW_PARAMETERS = ("position_bias.", ".gamma_")
 """Parts of the names of the parameters that pre-training does not have."""
@@ -15,7 +18,7 @@ NEW_PARAMETERS = ("position_bias.", ".gamma_")
 
 @dataclass(frozen=True)
 class Dense:
-    """With these set, the encoder also pads its input to a multiple of its stride.
+    """The settings of ``DenseConvViT``.
 
     Attributes:
         window_size: Side of the attention windows, in tokens. 0 makes all blocks global.
@@ -69,12 +72,48 @@ class Dense:
             )
         return biases
 
-    def adapt(self, conv_blocks: Sequence[nn.Module], token_blocks: nn.ModuleList) -> None:
-        for blocks, eps in ((conv_blocks, self.conv_eps), (token_blocks, self.token_eps)):
-            for block in blocks:
-                for norm in block.modules():
-                    if isinstance(norm, nn.LayerNorm):
-                        norm.eps = eps
-        for block in token_blocks if self.layer_scale else ():
-            ones = torch.ones_like(block.get_parameter("norm1.weight"))
+
+class DenseConvViT(ConvViT):
+    """``ConvViT`` with windows and position bias, for images of any size. It uses no class token.
+
+    Args:
+        img_size: Sets the reach of the global bias.
+        dense: The fields of ``Dense``.
+    """
+
+    def __init__(
+        self,
+        arch: str | Mapping[str, Any] | Arch = "base",
+        img_size: int | Sequence[int] = 224,
+        *,
+        dense: Mapping[str, Any],
+        **options: Any,
+    ) -> None:
+        self.dense = Dense(**dense)
+        super().__init__(arch, self.dense.pos_embed_size or img_size, **options)
+        grid = self.arch.grid((img_size, img_size) if isinstance(img_size, int) else img_size)
+        self.position_bias = self.dense.build_biases(self.arch, grid)
+        for name, norm in self.named_modules():
+            if isinstance(norm, nn.LayerNorm) and name.startswith("blocks"):
+                is_conv = not name.startswith("blocks3")
+                norm.eps = self.dense.conv_eps if is_conv else self.dense.token_eps
+        for block in self.blocks3 if self.dense.layer_scale else ():
+            ones = torch.ones(self.arch.widths[-1])
             block.gamma_1, block.gamma_2 = nn.Parameter(ones), nn.Parameter(ones.clone())
+        self.pos_embed.requires_grad_(self.dense.train_pos_embed)
+        if self.frozen_stages == len(self.arch.widths):
+            self.requires_grad_(False)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        rows, columns = (-side % self.arch.stride for side in images.shape[2:])
+        return super().forward(F.pad(images, (0, columns, 0, rows)))
+
+    def get_layer_depth(self, param_name: str, prefix: str = "") -> tuple[int, int]:
+        """A block's own bias belongs to its layer."""
+        return super().get_layer_depth(param_name.replace("position_bias.", "blocks3."), prefix)
+
+    def _last_stage(self, x: Tensor, grid: Grid) -> Tensor:
+        for i, block in enumerate(self.blocks3):
+            bias = self.position_bias[self.dense.bias_name(i)] if self.position_bias else None
+            x = self._run(block, x, None, SpatialAttention(grid, self.dense.window_of(i), bias))
+        return x.unflatten(1, grid)

@@ -7,17 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
-from mmext import kernels
 from mmext.backbones.base import Backbone
 from mmext.io.weights import WeightMismatchError
 from mmext_mrmae.core.arch import Arch, Grid, get_arch
-from mmext_mrmae.core.dense import Dense
 from mmext_mrmae.core.layers import (
     CONV_MARGIN,
-    Attend,
     ConvBlock,
     PatchEmbed,
     TransformerBlock,
@@ -26,7 +22,6 @@ from mmext_mrmae.core.layers import (
 from mmext_mrmae.core.layout import Layout
 from mmext_mrmae.core.masking import Mask, take_cells, take_patches
 from mmext_mrmae.core.position import resample, sincos_table
-from mmext_mrmae.core.spatial import SpatialAttention
 
 
 class ConvViT(Backbone):
@@ -40,11 +35,10 @@ class ConvViT(Backbone):
         frozen_stages: How many stages, from the first, do not train.
         drop_path_rate: Stochastic depth of the last block. It rises linearly from 0.
         with_cp: Recompute each block in the backward pass, to save memory.
-        dense: The fields of ``Dense``, for detection and segmentation.
 
     Attributes:
         cls_token: Only after loading a file that has one. It is a constant that goes ahead of the
-            patch tokens and is left out of the outputs. With ``dense`` it is not used.
+            patch tokens and is left out of the outputs.
     """
 
     cls_token: Tensor | None
@@ -57,14 +51,10 @@ class ConvViT(Backbone):
         frozen_stages: int = 0,
         drop_path_rate: float = 0.0,
         with_cp: bool = False,
-        dense: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self.arch = arch = get_arch(arch)
-        self.dense = None if dense is None else Dense(**dense)
-        grid = arch.grid((img_size, img_size) if isinstance(img_size, int) else img_size)
-        table_side = self.dense and self.dense.pos_embed_size
-        self.grid = arch.grid((table_side, table_side)) if table_side else grid
+        self.grid = arch.grid((img_size, img_size) if isinstance(img_size, int) else img_size)
         stages = len(arch.widths)
         if out_indices is None:
             out_indices = range(stages)
@@ -99,30 +89,20 @@ class ConvViT(Backbone):
         )
         self.register_buffer("layout", Layout(arch.num_heads, self.grid).to_tensor())
         self.register_buffer("cls_token", None)
-        self.position_bias = nn.ModuleDict()
-        if self.dense:
-            self.position_bias = self.dense.build_biases(arch, grid)
-            self.dense.adapt([blocks for _, blocks in self._conv_stage_modules()], self.blocks3)
 
         init_linears(self)
         nn.init.xavier_uniform_(self.patch_embed3.proj.weight.data.flatten(1))
         for module in self._frozen_modules():
             module.requires_grad_(False)
-        self.pos_embed.requires_grad_(
-            self.frozen_stages < stages and (self.dense or Dense()).train_pos_embed
-        )
+        self.pos_embed.requires_grad_(self.frozen_stages < stages)
         self.train()
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         """Return the chosen stages' (N, C, H, W) outputs for normalised RGB images."""
-        if self.dense:
-            rows, columns = (-side % self.arch.stride for side in images.shape[2:])
-            images = F.pad(images, (0, columns, 0, rows))
         grid = self.arch.grid(images.shape[2:])
         x, outputs = self._conv_stages(images.permute(0, 2, 3, 1))
         x = self._embed_tokens(x).flatten(1, 2) + resample(self.pos_embed, self.grid, grid)
-        x = self._transformer(x, grid, [len(self.blocks3) - 1])
-        outputs.append(x.unflatten(1, grid))
+        outputs.append(self._last_stage(x, grid))
         return tuple(outputs[i].permute(0, 3, 1, 2).contiguous() for i in self.out_indices)
 
     def forward_visible(
@@ -148,7 +128,7 @@ class ConvViT(Backbone):
             )
         positions = take_cells(resample(self.pos_embed, self.grid, mask.grid), mask.visible)
         x = self._embed_tokens(x).flatten(1, 3) + positions
-        return outputs, self._transformer(x, mask.grid, layers)
+        return outputs, self._transformer(x, layers)
 
     def get_layer_depth(self, param_name: str, prefix: str = "") -> tuple[int, int]:
         """Return a parameter's layer for layer-wise lr decay, and the number of layers.
@@ -158,7 +138,7 @@ class ConvViT(Backbone):
         count = len(self.blocks3) + 2
         if not param_name.startswith(prefix):
             return count - 1, count
-        block = re.match(r"(?:blocks3|position_bias)\.(\d+)\.", param_name.removeprefix(prefix))
+        block = re.match(r"blocks3\.(\d+)\.", param_name.removeprefix(prefix))
         return (int(block[1]) + 1 if block else 0), count
 
     def train(self, mode: bool = True) -> "ConvViT":
@@ -173,7 +153,7 @@ class ConvViT(Backbone):
         return [(getattr(self, f"patch_embed{i}"), getattr(self, f"blocks{i}")) for i in numbers]
 
     def _frozen_modules(self) -> list[nn.Module]:
-        last = self.patch_embed3, self.patch_embed4, self.blocks3, self.position_bias
+        last = self.patch_embed3, self.patch_embed4, self.blocks3
         stages = [*self._conv_stage_modules(), last]
         return [module for stage in stages[: self.frozen_stages] for module in stage]
 
@@ -190,18 +170,18 @@ class ConvViT(Backbone):
     def _embed_tokens(self, x: Tensor) -> Tensor:
         return self.patch_embed4(self.patch_embed3(x))
 
-    def _transformer(self, x: Tensor, grid: Grid, layers: Sequence[int]) -> Tensor:
+    def _last_stage(self, x: Tensor, grid: Grid) -> Tensor:
+        """Map the (N, L, C) tokens of a whole image to (N, rows, columns, C)."""
+        return self._transformer(x, [len(self.blocks3) - 1]).unflatten(1, grid)
+
+    def _transformer(self, x: Tensor, layers: Sequence[int]) -> Tensor:
         """Return the sum of the outputs of ``layers``, for the tokens of ``x``."""
         count = x.shape[1]
-        if self.cls_token is not None and not self.dense:
+        if self.cls_token is not None:
             x = torch.cat([self.cls_token.expand(len(x), 1, -1), x], dim=1)
         fused = []
         for i, block in enumerate(self.blocks3):
-            attend: Attend = kernels.attention
-            if self.dense:
-                bias = self.position_bias[self.dense.bias_name(i)] if self.position_bias else None
-                attend = SpatialAttention(grid, self.dense.window_of(i), bias)
-            x = self._run(block, x, None, attend)
+            x = self._run(block, x)
             if i in layers:
                 fused.append(x)
         total = sum(fused[1:], fused[0])

@@ -8,6 +8,7 @@ from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 from torch import Tensor
 
+from mmext_mrmae.core.dense import DenseConvViT
 from mmext_mrmae.core.pretext import IMAGENET_MEAN, IMAGENET_STD, PretextTask
 from mmext_mrmae.models.neck import MeanNormNeck
 
@@ -47,7 +48,7 @@ class MRMAE(BaseSelfSupervisor):
         if built and not data_preprocessor["to_rgb"]:
             raise ValueError("Teachers need RGB input: set data_preprocessor.to_rgb=True.")
         super().__init__(backbone, data_preprocessor=data_preprocessor)
-        if self.backbone.dense:
+        if isinstance(self.backbone, DenseConvViT):
             raise ValueError("Pre-training has no windows or position bias: remove backbone.dense.")
         self.backbone.pos_embed.requires_grad_(False)
         self.task = PretextTask(

@@ -5,6 +5,7 @@ import torch
 from torch.testing import assert_close
 
 from mmext_mrmae.core import spatial
+from mmext_mrmae.core.dense import DenseConvViT
 from mmext_mrmae.core.encoder import ConvViT
 from mmext_mrmae.core.pyramids import PooledLevel, SimplePyramid
 from mmext_mrmae.core.spatial import DecomposedBias, SpatialAttention, TableBias
@@ -15,7 +16,7 @@ from tests.mrmae.small import ARCH
 @pytest.mark.parametrize("bias", [None, "table", "shared", "decomposed"])
 def test_global_blocks_with_zero_bias_equal_the_classification_backbone(bias):
     plain, images = ConvViT(ARCH, 64), torch.randn(2, 3, 48, 80)
-    dense = ConvViT(ARCH, 64, dense=dict(position_bias=bias, layer_scale=True))
+    dense = DenseConvViT(ARCH, 64, dense=dict(position_bias=bias, layer_scale=True))
     assert not dense.load_state_dict(plain.state_dict(), strict=False).unexpected_keys
     assert_close(dense(images), plain(images))
 
@@ -61,7 +62,7 @@ def test_it_equals_plainly_masked_attention(monkeypatch, device, kind, grid, win
 @pytest.mark.parametrize("size", [(16, 16), (70, 33), (96, 200)])
 def test_any_shape_works_with_checkpointing_and_mixed_precision(device, size):
     dense = dict(window_size=3, global_blocks=[1], position_bias="shared")
-    backbone = ConvViT(ARCH, 64, with_cp=True, dense=dense).to(device)
+    backbone = DenseConvViT(ARCH, 64, with_cp=True, dense=dense).to(device)
     with torch.autocast(device, torch.bfloat16):
         stages = backbone(torch.randn(2, 3, *size, device=device))
     rows, columns = (-(-side // 16) for side in size)
@@ -75,4 +76,4 @@ def test_any_shape_works_with_checkpointing_and_mixed_precision(device, size):
 @pytest.mark.parametrize("dense", [dict(global_blocks=[3]), dict(position_bias="rope")])
 def test_wrong_settings_are_named(dense):
     with pytest.raises(ValueError, match=next(iter(dense))):
-        ConvViT(ARCH, dense=dense)
+        DenseConvViT(ARCH, dense=dense)
