@@ -17,9 +17,7 @@ def as_pixels(image: Any) -> np.ndarray:
         ValueError: If the shape is no image's, or the values leave their range open.
     """
     is_tensor = not isinstance(image, np.ndarray)
-    if is_tensor:
-        image = image.detach().cpu()
-        image = (image.float() if image.is_floating_point() else image).numpy()
+    image = as_array(image)
     if image.ndim == 2 and image.size:
         return _values(image[..., None])
     ends = (0, -1) if is_tensor else (-1, 0)
@@ -30,6 +28,13 @@ def as_pixels(image: Any) -> np.ndarray:
             f"channels; got {image.shape}. Give several as a list."
         )
     return _values(np.moveaxis(image, axes[0], -1))
+
+
+def as_array(values: Any) -> np.ndarray:
+    """Return an array as it is, and a tensor's values. NumPy has no bf16, so floats are fp32."""
+    if isinstance(values, np.ndarray):
+        return values
+    return (values.float() if values.is_floating_point() else values).detach().cpu().numpy()
 
 
 def is_16_bit(image: Any) -> bool:

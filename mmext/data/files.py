@@ -2,27 +2,13 @@
 
 import logging
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from mmext.messages import name_some
 
-IMAGE_SUFFIXES = (
-    ".avif",
-    ".bmp",
-    ".heic",
-    ".heif",
-    ".hif",
-    ".jfif",
-    ".jpeg",
-    ".jpg",
-    ".pgm",
-    ".png",
-    ".ppm",
-    ".tif",
-    ".tiff",
-    ".webp",
-)
+_RELEASED = (".bmp", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
+IMAGE_SUFFIXES = tuple(sorted([*_RELEASED, ".avif", ".heic", ".heif", ".hif"]))
 _SYSTEM_NAMES = {"__macosx", "@eadir", "desktop.ini", "thumbs.db"}
 
 
@@ -34,24 +20,37 @@ def find_images(folder: Path) -> list[str]:
     Raises:
         ValueError: If there is no picture.
     """
-    images: list[str] = []
-    others: list[str] = []
-    for path in sorted(_walk(str(folder))):
-        (images if _is_image(path) else others).append(path)
+    files = list_files(folder)
+    images = list(filter(is_image, files))
     if not images:
         suffixes = " ".join(IMAGE_SUFFIXES)
         raise ValueError(f"No pictures in {folder.absolute()}. These are read: {suffixes}.")
-    warn_skipped(folder, others, "no pictures")
+    warn_skipped(folder, [name for name in files if not is_image(name)], "no pictures")
     return images
 
 
 def list_files(folder: Path) -> list[str]:
-    """Return all files under ``folder`` but the hidden ones and those of file managers."""
-    return list(_walk(str(folder)))
+    """Return the files under ``folder``, sorted, but hidden ones and those of file managers."""
+    return sorted(_walk(str(folder)))
+
+
+def image_paths(folder: Path) -> list[str]:
+    """Return the paths of all images under ``folder``, if any, without a word on other files."""
+    return [os.path.join(folder, name) for name in list_files(folder) if is_image(name)]
+
+
+def files_in(folder: Path, suffix: str) -> list[Path]:
+    """Return the files directly inside ``folder`` that end so in any letter case, sorted."""
+    return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() == suffix)
+
+
+def released_formats(images: Iterable[str]) -> list[str]:
+    """Leave out the formats that the first release passed over, and so its runs never saw."""
+    return [image for image in images if image.lower().endswith(_RELEASED)]
 
 
 def has_images(folder: Path) -> bool:
-    return any(map(_is_image, _walk(str(folder))))
+    return any(map(is_image, _walk(str(folder))))
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -65,7 +64,7 @@ def warn_skipped(folder: Path, names: Collection[str], what_they_are: str) -> No
         logging.getLogger(__name__).warning(message)
 
 
-def _is_image(path: str) -> bool:
+def is_image(path: str) -> bool:
     return path.lower().endswith(IMAGE_SUFFIXES)
 
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from mmext.data.annotations import AnnotationReader, find_annotations
 from mmext.data.annotations.reader import NoAnnotations
-from mmext.data.files import find_images, has_images, subfolders, warn_skipped
+from mmext.data.files import find_images, has_images, is_image, list_files, subfolders, warn_skipped
 from mmext.data.legends import Legend, find_legend, settle_legend
 from mmext.data.masked_images import MaskedImage, OutlinedImage, is_binary
 from mmext.data.masks import IGNORE, WHITE
 from mmext.data.split_lists import find_lists, select_listed
-from mmext.data.splits import SPLITS, beside, find_splits, image_paths
+from mmext.data.splits import SPLITS, beside, find_splits
 from mmext.messages import ManyProblems, name_some
 
 _MASK_FOLDERS = (
@@ -101,9 +101,7 @@ class MaskFiles:
 
     def _images(self, folder: Path, mask_folder: Path) -> list[MaskedImage]:
         if mask_folder == folder:
-            files = _by_stem(
-                folder, [os.path.relpath(path, folder) for path in image_paths(folder)]
-            )
+            files = _by_stem(folder, list(filter(is_image, list_files(folder))))
             masks = {stem: files.pop(stem) for stem in list(files) if stem.endswith(_MASK_ENDING)}
             places = set(map(os.path.dirname, masks))  # other folders hold previews and the like
             images = {stem: files[stem] for stem in files if os.path.dirname(stem) in places}

@@ -1,23 +1,18 @@
 """Images with the labels of their pixels, and how many pixels of each class they show."""
 
-import hashlib
-import os
+import io
 import pickle
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 from scipy import sparse
-from tqdm import tqdm
 
+from mmext.data import bulk
 from mmext.data.annotations import shapes
 from mmext.data.annotations.objects import IGNORED, AnnotatedImage
 from mmext.data.legends import Legend
 from mmext.data.masks import IGNORE, read_binary_mask, read_label_map
-from mmext.io.writing import written_whole
 from mmext.messages import ManyProblems
 
 UNLABELLED = -1
@@ -98,21 +93,15 @@ def count_pixels(images: Sequence[MaskedImage], legend: Legend) -> sparse.csr_ar
     Raises:
         ManyProblems: Naming each mask that cannot be read.
     """
-    from mmengine.dist import is_main_process
-
     if len(images) < _CACHED_FROM:
         return _count(images, legend)
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "mmext")
-    path = folder / f"pixels-v{_INDEX_VERSION}-{_fingerprint(images, legend)}.npz"
+    states = [bulk.key_of(ascii(i)) + bulk.stamp(i.path) + bulk.stamp(i.mask) for i in images]
+    path = bulk.cache_file(f"pixels-v{_INDEX_VERSION}-{bulk.key_of(ascii((legend, states)))}.npz")
     if path.is_file():
         return sparse.csr_array(sparse.load_npz(path))
     pixels = _count(images, legend)
-    if not is_main_process():
-        return pixels
-    with suppress(OSError):  # a read-only home only costs time
-        folder.mkdir(parents=True, exist_ok=True)
-        with written_whole(path) as partial, partial.open("wb") as file:
-            sparse.save_npz(file, pixels)
+    sparse.save_npz(packed := io.BytesIO(), pixels)
+    bulk.store(path, packed.getvalue())
     return pixels
 
 
@@ -151,19 +140,9 @@ def _count(images: Sequence[MaskedImage], legend: Legend) -> sparse.csr_array:
             counts = np.zeros(0, int)
         return counts[counts > 0], np.flatnonzero(counts)
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-        rows = tqdm(pool.map(count, images), "Reading masks", len(images), delay=5, leave=False)
-        counts, labels = zip(*rows, strict=True)
+    counts, labels = zip(*bulk.in_threads(count, images, "Reading masks"), strict=True)
     if problems:
         raise ManyProblems(sorted(problems))
     ends = np.cumsum([0, *map(len, labels)])
     shape = (len(images), len(legend.names) + 1)
     return sparse.csr_array((np.concatenate(counts), np.concatenate(labels), ends), shape)
-
-
-def _fingerprint(images: Sequence[MaskedImage], legend: Legend) -> str:
-    digest = hashlib.sha256(ascii(legend).encode())
-    for image in images:
-        stats = (os.stat(path) for path in (image.path, image.mask))
-        digest.update(ascii((image, [(s.st_size, s.st_mtime_ns) for s in stats])).encode())
-    return digest.hexdigest()[:32]

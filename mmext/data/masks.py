@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageColor, ImageOps
 
+from mmext.data.arrays import as_array
 from mmext.data.images import Source, is_path, open_image
 from mmext.data.legends import Colour, Legend, find_legend
 from mmext.data.paint import count_colours, flat_colours, has_colour, nearer_to, without_alpha
@@ -28,16 +29,12 @@ class AmbiguousMask(ValueError):
     """A mask does not say which of its parts is the class."""
 
 
-def read_label_map(mask: Source, picture: Source, classes: int | Legend) -> np.ndarray:
+def read_label_map(mask: Source, picture: Source, legend: Legend) -> np.ndarray:
     """Return a mask of class numbers from 1, with 0 for background and ``IGNORE``.
-
-    Args:
-        classes: How many there are, or what the mask's values or colours stand for.
 
     Raises:
         ValueError: Naming the file, if it does not fit its picture or holds another value.
     """
-    legend = Legend.of(range(1, classes + 1)) if isinstance(classes, int) else classes
     return _labels(_open(mask, picture), legend, _describe(mask, "mask"))
 
 
@@ -110,7 +107,7 @@ def upright_size(picture: Source, header_only: bool = False) -> tuple[tuple[int,
     return (width, height), 1
 
 
-def align(mask: Image.Image, picture: Source, source: str) -> Image.Image:
+def _align(mask: Image.Image, picture: Source, source: str) -> Image.Image:
     """Return ``mask`` upright, like its picture, which a camera may have stored on its side."""
     upright, turn = upright_size(picture)
     stored = upright[::-1] if turn > 4 else upright
@@ -144,7 +141,7 @@ def _open(mask: Source, picture: Source) -> Image.Image:
             image.load()
     else:
         image = mask if isinstance(mask, Image.Image) else _from_array(mask)
-    return align(image, picture, _describe(mask, "mask"))
+    return _align(image, picture, _describe(mask, "mask"))
 
 
 def _has_pages(source: Source) -> bool:
@@ -156,8 +153,7 @@ def _has_pages(source: Source) -> bool:
 
 def _from_array(mask: Source) -> Image.Image:
     if not isinstance(mask, np.ndarray):  # a tensor has its channels first
-        mask = mask.detach().cpu().numpy()
-        mask = np.moveaxis(mask, 0, -1) if mask.ndim == 3 else mask
+        mask = as_array(mask.movedim(0, -1) if mask.ndim == 3 else mask)
     if mask.ndim == 3 and mask.shape[2] == 1:
         mask = mask[..., 0]
     if mask.ndim == 2:

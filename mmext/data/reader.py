@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -10,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from tqdm import tqdm
 
+from mmext.data.bulk import in_threads
 from mmext.data.images import Rendering, Source, is_path, is_wide, read_image, wide_counts
 from mmext.data.value_ranges import ValueRange, continued_range, used_range
 
@@ -95,13 +95,10 @@ def _count(sources: Sequence[Source]) -> np.ndarray | None:
     wide = [source for source in headers if _unless_bad(is_wide, source)]
     sample = wide[:: len(wide) // _MOST_DECODED + 1]
     total = None
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        histograms = pool.map(partial(_unless_bad, wide_counts), sample)
-        for counts in tqdm(
-            histograms, "Measuring 16-bit images", len(sample), delay=5, leave=False
-        ):
-            if counts is not None:
-                total = counts if total is None else total + counts
+    histogram = partial(_unless_bad, wide_counts)
+    for counts in in_threads(histogram, sample, "Measuring 16-bit images", most=4):
+        if counts is not None:
+            total = counts if total is None else total + counts
     return total
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Protocol, TypeVar
 
-from mmext.data.files import IMAGE_SUFFIXES
+from mmext.data.files import files_in, is_image
 from mmext.data.splits import by_split, check_disjoint, hold_out, split_named, subfolder
 from mmext.data.text_files import read_lines
 from mmext.messages import ManyProblems, name_some
@@ -31,7 +31,7 @@ def find_lists(root: Path, tasks: Sequence[str], test: bool = False) -> dict[str
     sets = subfolder(root, "ImageSets")
     folders = [*(subfolder(sets, task) for task in tasks if sets), sets, root]
     for folder in filter(None, folders):
-        texts = sorted(folder.glob("[!.]*.[tT][xX][tT]"))
+        texts = files_in(folder, ".txt")
         found = by_split(p for p in texts if split_named(p.stem.removeprefix("autosplit")))
         if len(found) > 1:
             if not test and len(found) == 3:
@@ -53,7 +53,7 @@ def select_listed(entries: Iterable[Entry], listing: Path) -> list[Entry]:
             by_end[end].append(index)
     chosen, problems = set(), []
     for line in read_lines(listing):
-        if (first := line.split()[0]).lower().endswith(IMAGE_SUFFIXES):
+        if is_image(first := line.split()[0]):
             line = first  # a mask's path may follow
         fitting = next((by_end[end] for end in _ends(line) if end in by_end), [])
         paths = {entries[index].path for index in fitting}
@@ -95,14 +95,12 @@ def take_split(parts: Mapping[str, Sequence[Entry]], split: str) -> list[Entry]:
 
 def check_apart(parts: Mapping[str, Sequence[_Located]]) -> None:
     """Refuse a training image in another split, unless that is the training split once more."""
-    from mmengine.logging import print_log
-
     paths = {split: sorted({entry.path for entry in entries}) for split, entries in parts.items()}
     trained = paths.pop("train", [])
     for split, others in paths.items():
         if others == trained:
             message = f"{split} lists the training images, so its scores are those on seen images."
-            print_log(message, "current", logging.WARNING)
+            logging.getLogger(__name__).warning(message)
         elif trained:
             check_disjoint({"train": trained, split: others})
 
@@ -110,5 +108,5 @@ def check_apart(parts: Mapping[str, Sequence[_Located]]) -> None:
 def _ends(path: str) -> list[str]:
     """Return a path without its image suffix, and with ever fewer of its folders."""
     stem, suffix = os.path.splitext(path)
-    parts = (stem if suffix.lower() in IMAGE_SUFFIXES else path).replace("\\", "/").split("/")
+    parts = (stem if is_image(suffix) else path).replace("\\", "/").split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]

@@ -7,7 +7,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from mmext.data.digests import file_digests
-from mmext.data.files import IMAGE_SUFFIXES, has_images, list_files, subfolders, warn_skipped
+from mmext.data.files import has_images, is_image, subfolders, warn_skipped
 from mmext.messages import ManyProblems, name_some
 
 SPLITS = ("train", "val", "test")
@@ -23,7 +23,6 @@ _WORDS = {
 _FILLER = r"(?:[ _.-]|(?:data)?set|data|split|images?|imgs?|bounding_box|(?:19|20)\d\d)*"
 _IMAGE_FOLDERS = ("images", "image", "imgs", "img", "JPEGImages")
 _LABEL_FOLDERS = re.compile(r"masks?|labels?|annotations?|segmentation.*", re.IGNORECASE)
-_RELEASED = (".bmp", ".jfif", ".jpeg", ".jpg", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp")
 
 
 def split_named(name: str, splits: Collection[str] = SPLITS) -> str | None:
@@ -117,17 +116,6 @@ def beside(root: Path, images: Path, *names: str) -> Path | None:
     return mirror and by_split(subfolders(mirror)).get(split_named(images.name) or "")
 
 
-def image_paths(folder: Path) -> list[str]:
-    """Return the paths of all images under ``folder``, if any, without a word on other files."""
-    names = (name for name in list_files(folder) if name.lower().endswith(IMAGE_SUFFIXES))
-    return sorted(os.path.join(folder, name) for name in names)
-
-
-def released_formats(images: Iterable[str]) -> list[str]:
-    """Leave out the formats that the first release passed over, and so its runs never saw."""
-    return [image for image in images if image.lower().endswith(_RELEASED)]
-
-
 def hold_out(paths: Sequence[str | Path], classes: Sequence[Hashable] | None = None) -> list[bool]:
     """Say which images to validate on, by their content: about a fifth, and some of each class.
 
@@ -199,7 +187,7 @@ def _image_folder(folder: Path, annotated: bool) -> Path:
 
 
 def _is_image_file(path: Path) -> bool:
-    return path.name.lower().endswith(IMAGE_SUFFIXES) and not path.name.startswith(".")
+    return is_image(path.name) and not path.name.startswith(".")
 
 
 def _ambiguous(folder: Path, others: Collection[str]) -> ValueError:

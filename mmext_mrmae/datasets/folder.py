@@ -10,16 +10,8 @@ from mmengine.logging import print_log
 from mmpretrain.datasets import BaseDataset
 from mmpretrain.registry import DATASETS
 
-from mmext.data.files import find_images, has_images, subfolders
-from mmext.data.splits import (
-    SPLITS,
-    check_disjoint,
-    find_splits,
-    hold_out,
-    image_paths,
-    released_formats,
-    split_mentioned,
-)
+from mmext.data.files import find_images, has_images, image_paths, released_formats, subfolders
+from mmext.data.splits import SPLITS, check_disjoint, find_splits, hold_out, split_mentioned
 from mmext.messages import Unlabelled, name_some
 from mmext_mrmae.datasets import by_name
 

@@ -4,8 +4,7 @@ from pathlib import Path
 
 from mmext.data.crops import Crop, Reading
 from mmext.data.crops.table import read_table
-from mmext.data.files import find_images, subfolders
-from mmext.data.splits import released_formats
+from mmext.data.files import find_images, released_formats, subfolders
 from mmext_spcl.datasets.base import parse_name
 
 _SPLITS = ("train", "query", "gallery", "test")

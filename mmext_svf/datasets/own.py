@@ -8,13 +8,13 @@ import numpy as np
 from mmseg.registry import DATASETS
 
 from mmext.data.annotations import AnnotationReader
-from mmext.data.files import subfolders
+from mmext.data.files import released_formats, subfolders
 from mmext.data.legends import Legend, read_legend
 from mmext.data.mask_layouts import MaskFiles, find_layout
 from mmext.data.masked_images import MaskedImage
 from mmext.data.masks import WHITE
 from mmext.data.split_lists import check_apart, standing_for
-from mmext.data.splits import SPLITS, released_formats
+from mmext.data.splits import SPLITS
 from mmext.messages import name_some
 from mmext_svf.datasets.collection import Collection, check_fold
 

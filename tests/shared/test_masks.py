@@ -1,13 +1,15 @@
 """Masks as people save them."""
 
 import io
+import os
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image, ImageDraw
 
-from mmext.data.legends import find_legend
+from mmext.data import masked_images
+from mmext.data.legends import Legend, find_legend
 from mmext.data.masks import read_binary_mask, read_label_map
 
 SHAPE = np.tri(6, 8, dtype=np.uint8)
@@ -58,16 +60,20 @@ def test_label_maps_as_people_save_them(tmp_path, picture):
         with_palette(indices.reshape(labels.shape).astype(np.uint8), greys.repeat(3)),
     ):
         mask.save(tmp_path / "a.png")
-        np.testing.assert_array_equal(read_label_map(tmp_path / "a.png", picture, 3), labels)
+        np.testing.assert_array_equal(
+            read_label_map(tmp_path / "a.png", picture, Legend.of("abc")), labels
+        )
     with pytest.raises(ValueError, match=r"a\.png holds the value 3, but there are 2 classes"):
-        read_label_map(tmp_path / "a.png", picture, 2)
+        read_label_map(tmp_path / "a.png", picture, Legend.of("ab"))
     with pytest.raises(ValueError, match=r"a\.png should mark one class"):
         read_binary_mask(tmp_path / "a.png", picture)
 
 
 def test_a_grey_entry_of_a_colour_palette_is_still_a_class(tmp_path, picture):
     with_palette(SHAPE * 2, [(0, 0, 0), (128, 0, 0), (3, 3, 3)]).save(tmp_path / "a.png")
-    np.testing.assert_array_equal(read_label_map(tmp_path / "a.png", picture, 3), SHAPE * 2)
+    np.testing.assert_array_equal(
+        read_label_map(tmp_path / "a.png", picture, Legend.of("abc")), SHAPE * 2
+    )
 
 
 @pytest.mark.parametrize(
@@ -99,10 +105,10 @@ def test_tiff_masks_are_turned_and_lose_no_page(tmp_path):
     exif[0x0112] = 6
     image = Image.fromarray(SHAPE)
     image.save(path := tmp_path / "a.tif", exif=exif)
-    np.testing.assert_array_equal(read_label_map(path, path, 1), np.rot90(SHAPE, -1))
+    np.testing.assert_array_equal(read_label_map(path, path, Legend.of("a")), np.rot90(SHAPE, -1))
     image.save(path, save_all=True, append_images=[image])
     with pytest.raises(ValueError, match=r"a\.tif has several pages"):
-        read_label_map(path, image, 1)
+        read_label_map(path, image, Legend.of("a"))
 
 
 def disc(colour, ground, mode="RGB", other=None):
@@ -225,3 +231,20 @@ def test_a_colour_that_the_legend_lacks_is_named(tmp_path, picture):
     (tmp_path / "labelmap.txt").write_text(CVAT)
     with pytest.raises(ValueError, match=r"colour \(9, 8, 7\), which .*labelmap\.txt lacks"):
         read_label_map(Image.new("RGB", (8, 6), (9, 8, 7)), picture, find_legend(tmp_path))
+
+
+def test_a_half_precision_tensor_is_a_mask_too(picture):
+    mask = torch.tensor(SHAPE, dtype=torch.bfloat16)[None]
+    np.testing.assert_array_equal(read_binary_mask(mask, picture), SHAPE)
+
+
+def test_cached_counts_see_a_mask_replaced_with_its_size_and_time(tmp_path, picture, monkeypatch):
+    monkeypatch.setattr(masked_images, "_CACHED_FROM", 1)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    mask = tmp_path / "mask.bmp"
+    for label in (1, 2):
+        Image.new("L", (8, 6), label).save(tmp_path / "new.bmp")
+        os.utime(tmp_path / "new.bmp", (1, 1))
+        os.replace(tmp_path / "new.bmp", mask)
+        image = masked_images.MaskedImage(picture, str(mask))
+        assert masked_images.count_pixels([image], Legend.of("ab"))[0, label] == 48

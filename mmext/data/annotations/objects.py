@@ -4,6 +4,7 @@ import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from mmext.data.annotations.shapes import Box, Outline
@@ -12,7 +13,7 @@ BACKGROUND = "_background_"
 IGNORED = "__ignore__"
 """LabelMe's names for regions that belong to no class."""
 
-MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What picking apart a record raises when it has a wrong or missing field."""
 
 
@@ -70,8 +71,8 @@ class AnnotatedImage:
         """Note a malformed record among ``faults``, so that the rest of the file is still read."""
         try:
             yield
-        except MALFORMED as error:
-            self.faults.append(f"{self.source}, {what}: {explain(error)}")
+        except _MALFORMED as error:
+            self.faults.append(f"{self.source}, {what}: {_explain(error)}")
 
 
 @dataclass
@@ -97,6 +98,15 @@ def class_name(text: object) -> str:
     return unicodedata.normalize("NFC", " ".join(words))
 
 
-def explain(error: Exception) -> str:
+@contextmanager
+def parsing(path: Path, *errors: type[Exception]) -> Iterator[None]:
+    """Name the file if it has a wrong or missing field, or its parser raises one of ``errors``."""
+    try:
+        yield
+    except (*errors, *_MALFORMED) as error:
+        raise ValueError(f"Cannot read {path}: {_explain(error)}") from None
+
+
+def _explain(error: Exception) -> str:
     text = f"it has no {error}" if isinstance(error, KeyError) else str(error)
     return f"{text.rstrip('.')}."

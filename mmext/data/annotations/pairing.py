@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 
-from mmext.data.files import IMAGE_SUFFIXES, list_files
+from mmext.data.files import is_image, list_files
 from mmext.data.splits import split_named
 from mmext.messages import name_some
 
@@ -23,11 +23,11 @@ class FileIndex:
 
     @cached_property
     def files(self) -> list[str]:
-        return sorted(list_files(self.root))
+        return list_files(self.root)
 
     @cached_property
     def images(self) -> list[str]:
-        return [name for name in self.files if name.lower().endswith(IMAGE_SUFFIXES)]
+        return list(filter(is_image, self.files))
 
     def named(self, name: str, source: Path, folder: Path | None) -> str:
         """Return the image that the file ``source`` calls ``name``, looking in ``folder`` first.

@@ -6,8 +6,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,10 +17,11 @@ from xml.etree import ElementTree
 from mmext.data.annotations.coco import parse_coco
 from mmext.data.annotations.fitting import fit_to_image
 from mmext.data.annotations.labelme import parse_labelme
-from mmext.data.annotations.objects import MALFORMED, AnnotatedImage, Annotations, explain
+from mmext.data.annotations.objects import AnnotatedImage, Annotations, parsing
 from mmext.data.annotations.pairing import FileIndex
 from mmext.data.annotations.voc import parse_voc
 from mmext.data.annotations.yolo import YoloProject, find_project, is_name_list, parse_yolo
+from mmext.data.bulk import in_threads
 from mmext.data.files import warn_skipped
 from mmext.data.masks import upright_size
 from mmext.messages import ManyProblems
@@ -84,11 +84,12 @@ class AnnotationReader:
         self._problems, self._faults = [], []
         kind, files = ("coco", coco_files) if coco_files else self._find_files()
         found = self._read_coco(files) if kind == "coco" else self._read_each(kind, files)
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, 8)) as pool:
-            list(pool.map(self._fit, found.images))
+        list(in_threads(self._fit, found.images, "Reading image sizes"))
         faults = self._faults + [fault for image in found.images for fault in image.faults]
         if faults and self.skip_invalid:
-            _warn(f"Leaving out {len(faults)} objects that cannot be used. The first: {faults[0]}")
+            logging.getLogger(__name__).warning(
+                "Leaving out %d objects that cannot be used. The first: %s", len(faults), faults[0]
+            )
         elif faults:
             count = f"Objects in {self.root} that cannot be used: {len(faults)}."
             remedy = "Correct them, or set the data sets' skip_invalid=True to leave them out."
@@ -141,26 +142,20 @@ class AnnotationReader:
         content = (self.root / name).read_bytes().replace(b"\0", b"")  # of UTF-16
         return next((kind for kind in kinds if re.search(_MARKS[kind], content)), None)
 
-    def _near(self, name: str) -> list[str]:
-        return self.index.mirrored(name) or self.index.with_stem(name)
-
     def _read_coco(self, files: Sequence[Path]) -> Annotations:
         merged = Annotations([], [])
         for path in files:
             with self._reporting():
-                found, stray = _parsed(
-                    path, lambda p: parse_coco(json.loads(p.read_bytes()), p, self.crowds)
-                )
+                with parsing(path):
+                    found, stray = parse_coco(json.loads(path.read_bytes()), path, self.crowds)
                 self._faults += stray
                 merged.classes = list(dict.fromkeys(merged.classes + found.classes))
                 merged.category_ids = found.category_ids | merged.category_ids
                 names: dict[str, str] = {}
                 for image in found.images:
                     with self._reporting():
-                        name, image.path = (
-                            image.path,
-                            self.index.named(image.path, path, self.images),
-                        )
+                        name = image.path
+                        image.path = self.index.named(name, path, self.images)
                         if names.setdefault(image.path, name) != name:
                             both = f"{names[image.path]} and {name}"
                             raise ValueError(f"{path} annotates {both}; only {image.path} exists.")
@@ -175,7 +170,7 @@ class AnnotationReader:
         classes = list(dict.fromkeys(self.yolo.names.values())) if kind == "yolo" else []
         images = []
         for path, name in names.items():
-            near = self.index.mirrored(name) if path.parent in mirroring else self._near(name)
+            near = (self.index.mirrored if path.parent in mirroring else self.index.with_stem)(name)
             with self._reporting():
                 images.append(self._read_one(kind, path, near))
         paired = {image.path for image in images}
@@ -195,9 +190,11 @@ class AnnotationReader:
             size, _ = upright_size(self.index.only(near, path), header_only=True)
             image = parse_yolo(path, size, self.yolo)
         elif kind == "voc":
-            image = _parsed(path, lambda p: parse_voc(ElementTree.parse(p).getroot(), p))
+            with parsing(path, ElementTree.ParseError):
+                image = parse_voc(ElementTree.parse(path).getroot(), path)
         else:
-            image = _parsed(path, lambda p: parse_labelme(json.loads(p.read_bytes()), p))
+            with parsing(path):
+                image = parse_labelme(json.loads(path.read_bytes()), path)
         # The name inside the file goes stale when both files are renamed, so it comes second.
         stated = [name for name in near if image.path.endswith(os.path.basename(name))]
         image.path = (
@@ -242,16 +239,3 @@ def _check_spellings(classes: Sequence[str]) -> None:
                 f"The annotations have both '{first}' and '{name}'. Spell them alike, or list "
                 "both in classes."
             )
-
-
-def _parsed(path: Path, parse: Callable[[Path], Any]) -> Any:
-    try:
-        return parse(path)
-    except (ElementTree.ParseError, *MALFORMED) as error:
-        raise ValueError(f"Cannot read {path}: {explain(error)}") from None
-
-
-def _warn(message: str) -> None:
-    from mmengine.logging import print_log
-
-    print_log(message, "current", logging.WARNING)

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from mmext.data.annotations import shapes
-from mmext.data.annotations.objects import MALFORMED, AnnotatedImage, Instance, class_name, explain
+from mmext.data.annotations.objects import AnnotatedImage, Instance, class_name, parsing
 from mmext.data.text_files import read_lines, read_text
 
 _NAME_LISTS = ("classes.txt", ".names", "_darknet.labels", "labels.txt")
@@ -83,7 +83,7 @@ def _instance(line: str, size: tuple[int, int], project: YoloProject) -> Instanc
 
 
 def _read_yaml(path: Path) -> YoloProject | None:
-    try:
+    with parsing(path, yaml.YAMLError):
         # The base loader leaves a class called "no" or "007" as text.
         content: Any = yaml.load(path.read_bytes(), yaml.BaseLoader)
         is_project = isinstance(content, dict) and ("names" in content or "nc" in content)
@@ -100,5 +100,3 @@ def _read_yaml(path: Path) -> YoloProject | None:
             {split: [e] if isinstance(e, str) else e for split, e in entries.items()},
             path,
         )
-    except (yaml.YAMLError, *MALFORMED) as error:
-        raise ValueError(f"Cannot read {path}: {explain(error)}") from None

@@ -7,7 +7,7 @@ from typing import Any
 
 from mmext.data.annotations import AnnotatedImage, AnnotationReader
 from mmext.data.crops.crop import Crop, box_within, frame_size, label_of
-from mmext.data.files import warn_skipped
+from mmext.data.files import files_in, warn_skipped
 from mmext.data.splits import subfolder
 
 _IDENTITY = ("identity", "person_id", "pid")
@@ -34,7 +34,7 @@ class _FrameReader(AnnotationReader):
 def find_coco(folder: Path) -> list[Path]:
     """Return the COCO files with boxes in ``folder`` and in its ``annotations``."""
     homes = filter(None, (folder, subfolder(folder, "annotations")))
-    files = sorted(file for home in homes for file in home.glob("[!.]*.[jJ][sS][oO][nN]"))
+    files = sorted(file for home in homes for file in files_in(home, ".json"))
     return [
         file
         for file in files

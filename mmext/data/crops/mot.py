@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from mmext.data.crops.crop import Crop, box_within, frame_size
 from mmext.data.crops.table import box_columns
-from mmext.data.files import find_images, has_images, subfolders, warn_skipped
+from mmext.data.files import files_in, find_images, has_images, subfolders, warn_skipped
 from mmext.data.splits import subfolder
 from mmext.data.text_files import read_text
 from mmext.messages import name_some
@@ -65,7 +65,7 @@ def is_mot(file: Path) -> bool:
 def _videos_in(folder: Path) -> dict[str, Video]:
     present = {name.lower(): name for name in os.listdir(folder)}
     for home in (folder / present.get(name, name) for name in ("gt", "", "det")):
-        files = sorted(filter(is_mot, home.glob("[!.]*.[tT][xX][tT]")))
+        files = list(filter(is_mot, files_in(home, ".txt")))
         files = [file for file in files if file.name.lower() == "gt.txt"] or files
         videos = {file.stem: video_of(file) for file in files}
         if len({video.frames for video in videos.values()}) < len(videos):

@@ -8,7 +8,7 @@ from mmext.data.crops.crop import Crop, Reading
 from mmext.data.crops.folders import is_camera, read_files, read_folder
 from mmext.data.crops.mot import Video, find_videos, is_mot, read_video, video_of
 from mmext.data.crops.table import SPLITS, has_boxes, read_table
-from mmext.data.files import find_images, subfolders
+from mmext.data.files import files_in, find_images, subfolders
 from mmext.data.splits import by_split, find_splits, split_named
 from mmext.messages import name_some
 
@@ -65,7 +65,7 @@ def _read_file(file: Path, boxes: bool) -> dict[str, Reading]:
 
 
 def _tables(folder: Path) -> list[Path]:
-    return sorted(filter(has_boxes, folder.glob("[!.]*.[cC][sS][vV]")))
+    return list(filter(has_boxes, files_in(folder, ".csv")))
 
 
 def _read_frames(folder: Path, shared_ids: bool | None, split: str = "") -> dict[str, Reading]:
