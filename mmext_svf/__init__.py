@@ -4,6 +4,7 @@ This module and ``mmext_svf.core`` import no toolbox. Importing ``mmext_svf.plug
 adapters in mmseg.
 """
 
-from mmext_svf.core.svf import apply_svf, merge_svf
+from mmext_svf.core.svf import apply_svf, count_trainable, disable_svf, merge_svf
+from mmext_svf.core.values_file import load_svf, save_svf
 
-__all__ = ["apply_svf", "merge_svf"]
+__all__ = ["apply_svf", "count_trainable", "disable_svf", "load_svf", "merge_svf", "save_svf"]

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from torch import Tensor
 
 from mmext.io.weights import under_prefix
-from mmext_svf.core.layers import SUFFIX
+from mmext_svf.core.factors import compose, split_state
 
 _PYRAMID = (
     (r"^(?:ppm|learner_base\.0)\.features\.(\d)\.1\.", r"psp_modules.\1.1.conv."),
@@ -45,13 +45,8 @@ def from_authors(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 def merge_factors(state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Replace our factored weights with plain ones."""
-    merged = dict(state)
-    for name in [key.removesuffix(f"{SUFFIX}.S") for key in state if key.endswith(f"{SUFFIX}.S")]:
-        u, s, v, *_ = (
-            merged.pop(f"{name}{SUFFIX}.{part}") for part in ("U", "S", "V", "initial", "version")
-        )
-        merged[name] = ((u * s[:, None]) @ v.flatten(2)).view(-1, *v.shape[2:])
-    return merged
+    plain, factored = split_state(state)
+    return plain | {name: compose(f.U, f.S, f.V) for name, f in factored.items()}
 
 
 def _merge_three_layers(state: Mapping[str, Tensor]) -> dict[str, Tensor]:

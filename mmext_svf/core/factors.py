@@ -1,12 +1,24 @@
 """A weight held as its singular value decomposition."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 FORMAT_VERSION = 1
+SUFFIX = "_factors"
+"""A layer holds the factors of its ``weight`` as ``weight_factors``."""
+
+
+class Stored(NamedTuple):
+    """What a state dict holds of one ``Factors``."""
+
+    U: Tensor
+    S: Tensor
+    V: Tensor
+    initial: Tensor
+    version: Tensor
 
 
 class Factors(nn.Module):
@@ -19,9 +31,11 @@ class Factors(nn.Module):
         S: (G, R) singular values.
         V: (G, R, in / G, ...) right vectors, each shaped like a row of the weight.
         initial: ``S`` as it was when the weight was factored.
+        enabled: If not, ``initial`` stands in for ``S``.
     """
 
     initial: Tensor
+    enabled = True
 
     def __init__(self, like: Tensor, groups: int = 1) -> None:
         super().__init__()
@@ -33,6 +47,10 @@ class Factors(nn.Module):
         self.V = nn.Parameter(like.new_zeros(groups, rank, *like.shape[1:]), requires_grad=False)
         self.register_buffer("initial", like.new_zeros(groups, rank))
         self.register_buffer("version", torch.tensor(FORMAT_VERSION, device=like.device))
+
+    @property
+    def values(self) -> Tensor:
+        return self.S if self.enabled else self.initial
 
     @property
     def vectors_train(self) -> bool:
@@ -55,8 +73,7 @@ class Factors(nn.Module):
         self.load_state_dict(self.decompose(weight, self.S))
 
     def rebuild(self) -> Tensor:
-        with torch.autocast(self.S.device.type, enabled=False):
-            return ((self.U * self.S[:, None]) @ self.V.flatten(2)).view(self.shape)
+        return compose(self.U, self.values, self.V)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any) -> Any:
         def convert(t: Tensor) -> Tensor:
@@ -72,3 +89,22 @@ class Factors(nn.Module):
 
     def extra_repr(self) -> str:
         return f"shape={tuple(self.shape)}, values={self.S.numel()}"
+
+
+def compose(u: Tensor, s: Tensor, v: Tensor) -> Tensor:
+    """Return the weight U diag(s) V."""
+    with torch.autocast(s.device.type, enabled=False):
+        return ((u * s[:, None]) @ v.flatten(2)).view(-1, *v.shape[2:])
+
+
+def factors_in(module: nn.Module) -> dict[str, Factors]:
+    """Return the factors in ``module`` by the names of the weights that they stand for."""
+    return {n.removesuffix(SUFFIX): m for n, m in module.named_modules() if isinstance(m, Factors)}
+
+
+def split_state(state: Mapping[str, Tensor]) -> tuple[dict[str, Tensor], dict[str, Stored]]:
+    """Return a state dict's plain tensors, and its factors by the names of their weights."""
+    plain, factored = dict(state), {}
+    for name in (key.removesuffix(f"{SUFFIX}.S") for key in state if key.endswith(f"{SUFFIX}.S")):
+        factored[name] = Stored(*(plain.pop(f"{name}{SUFFIX}.{part}") for part in Stored._fields))
+    return plain, factored

@@ -1,6 +1,7 @@
 """A frozen convolution and a ReLU that keep little for the backward pass.
 
-They serve ordinary autograd only. Whatever records or transforms a model gets torch's own ops.
+Checkpointing would save as much only by running each conv twice.
+These serve ordinary autograd only. Whatever records or transforms a model gets torch's own ops.
 """
 
 from collections.abc import Sequence
@@ -15,34 +16,28 @@ from torch.nn import functional as F
 _is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
 
 
-def is_eager() -> bool:
-    """Whether ops simply run: not under ``torch.compile``, ``jit.trace`` or ``torch.func``."""
-    return not (
-        _is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active()
-    )
-
-
 def saves_for_backward(x: Tensor) -> bool:
-    """Whether ordinary autograd records what is done to ``x``."""
-    return is_eager() and torch.is_grad_enabled() and x.requires_grad
+    """Whether ordinary autograd records ``x``: not ``compile``, ``jit.trace`` or ``torch.func``."""
+    if _is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+        return False
+    return torch.is_grad_enabled() and x.requires_grad
 
 
 def conv2d(
     x: Tensor,
     weight: Tensor,
-    scale: Tensor | None = None,
     bias: Tensor | None = None,
     stride: Sequence[int] = (1, 1),
     padding: Sequence[int] = (0, 0),
     dilation: Sequence[int] = (1, 1),
     groups: int = 1,
 ) -> Tensor:
-    """``F.conv2d`` with a ``scale`` per output channel. It keeps ``x`` only if a tensor trains."""
-    trains = any(t is not None and t.requires_grad for t in (weight, scale, bias))
+    """``F.conv2d`` that keeps ``x`` only if its weight or bias trains."""
+    trains = weight.requires_grad or (bias is not None and bias.requires_grad)
     geometry = stride, padding, dilation, groups
     if saves_for_backward(x) and x.ndim == 4 and not trains:
-        return _FrozenConv.apply(x, weight, scale, bias, geometry)
-    return F.conv2d(x, scale_rows(weight, scale), bias, *geometry)
+        return _FrozenConv.apply(x, weight, bias, geometry)
+    return F.conv2d(x, weight, bias, *geometry)
 
 
 def relu(x: Tensor, inplace: bool = False) -> Tensor:
@@ -50,29 +45,18 @@ def relu(x: Tensor, inplace: bool = False) -> Tensor:
     return _SignReLU.apply(x, inplace) if saves_for_backward(x) else F.relu(x, inplace)
 
 
-def scale_rows(weight: Tensor, scale: Tensor | None) -> Tensor:
-    return weight if scale is None else weight * scale.view(-1, 1, 1, 1)
-
-
 class _FrozenConv(Function):
     """torch's conv keeps its input even when only the input needs a gradient."""
 
     @staticmethod
-    def forward(
-        ctx: Any,
-        x: Tensor,
-        weight: Tensor,
-        scale: Tensor | None,
-        bias: Tensor | None,
-        geometry: tuple[Any, ...],
-    ) -> Tensor:
-        ctx.save_for_backward(weight, scale)
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None, geometry: Any) -> Tensor:
+        ctx.save_for_backward(weight)
         ctx.geometry, ctx.input_size = geometry, x.shape[2:]
-        return F.conv2d(x, scale_rows(weight, scale), bias, *geometry)
+        return F.conv2d(x, weight, bias, *geometry)
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        weight = scale_rows(*ctx.saved_tensors).to(grad.dtype)
+        weight = ctx.saved_tensors[0].to(grad.dtype)
         stride, padding, dilation, groups = ctx.geometry
         unread = [  # trailing rows and columns that the stride skips
             (ctx.input_size[i] + 2 * padding[i] - dilation[i] * (weight.shape[2 + i] - 1) - 1)
@@ -80,7 +64,7 @@ class _FrozenConv(Function):
             for i in (0, 1)
         ]
         grad_x = F.conv_transpose2d(grad, weight, None, stride, padding, unread, groups, dilation)
-        return grad_x, None, None, None, None
+        return grad_x, None, None, None
 
 
 @cache

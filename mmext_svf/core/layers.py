@@ -1,52 +1,20 @@
-"""What layers become under SVF.
+"""What layers become under SVF: y = U (s * (V x)), among frozen layers that keep little."""
 
-Each changes class in place and keeps its tensors' names, its hooks and its place in any parent.
-"""
-
-from functools import cache
-from typing import Any, ClassVar, cast
+from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn import functional as F
 
-from mmext_svf.core.factors import Factors
-from mmext_svf.core.functional import conv2d, relu, saves_for_backward, scale_rows
-
-SUFFIX = "_factors"
-"""A layer holds the factors of its ``weight`` as ``weight_factors``."""
-
-
-class Variant(nn.Module):
-    """Behaviour that a layer takes on with ``adopt`` and sheds with ``restore``."""
-
-    keeps_type: ClassVar[bool] = True
-    _classes: ClassVar[tuple[type["Variant"], type[nn.Module]]]
-
-    @classmethod
-    def adopt(cls, layer: nn.Module) -> None:
-        layer.__class__ = _combine(cast(Any, cls), cast(Any, type(layer)))
-
-    def restore(self) -> None:
-        cast(nn.Module, self).__class__ = self._classes[1]
-
-    def __reduce_ex__(self, protocol: Any) -> tuple[Any, ...]:
-        return _blank, self._classes, self.__getstate__()
-
-
-@cache
-def _combine(variant: Any, plain: Any) -> type[nn.Module]:
-    bases = (variant, plain) if variant.keeps_type else (variant,)
-    return type(f"SVF{plain.__name__}", bases, {"_classes": (variant, plain)})
-
-
-def _blank(variant: Any, plain: Any) -> nn.Module:
-    return object.__new__(_combine(variant, plain))
+from mmext_svf.core.factors import SUFFIX, Factors
+from mmext_svf.core.functional import conv2d, relu, saves_for_backward
+from mmext_svf.core.variant import Variant
 
 
 class Factored(Variant):
     """A layer whose weights are rebuilt from their factors whenever they are read.
 
+    They are never kept: a write through ``.data``, as by a moving average, leaves no trace.
     It loads its own state dict, and also the plain layer's, which it then factors.
     """
 
@@ -71,49 +39,36 @@ class Factored(Variant):
         super()._load_from_state_dict(state_dict, prefix, metadata, *args)
 
 
-class _OneWeight(Factored):
-    """Trains in the paper's three steps, V, S and U, which need no gradient of the whole weight.
-
-    Otherwise it is the plain layer. That weight is never kept: a write through ``.data``, as by a
-    moving average, leaves no trace by which to tell that it is out of date.
-    """
-
-    weight_factors: Factors
-
-    def runs_in_steps(self) -> bool:
-        # A trace is checked against a second one, made without gradients.
-        records = torch.is_grad_enabled() and not torch.jit.is_tracing()
-        return records and not self.weight_factors.vectors_train
-
-
-class FactoredLinear(_OneWeight):
+class FactoredLinear(Factored):
     def forward(self, input: Tensor) -> Tensor:
         factors = self.weight_factors
-        if not self.runs_in_steps():
-            return F.linear(input, factors.rebuild(), self.bias)
-        return F.linear(F.linear(input, factors.V[0]) * factors.S[0], factors.U[0], self.bias)
+        if not _runs_in_steps(factors):
+            return F.linear(input, self.weight, self.bias)
+        z = F.linear(input, factors.V[0])
+        return F.linear(z * factors.values[0], factors.U[0], self.bias)
 
 
-class FactoredConv2d(_OneWeight):
+class FactoredConv2d(Factored):
+    """The paper's three layers: a conv by V, a scale by s, and a 1x1 conv by U."""
+
     def forward(self, input: Tensor) -> Tensor:
-        return self._convolve(input, None, self.bias)
-
-    def forward_through(self, norm: "FrozenNorm", x: Tensor) -> Tensor:
-        """Return ``norm(self(x))``, with ``norm`` folded into the weight and the bias."""
-        scale, shift = (t.to(self.weight_factors.S.dtype) for t in norm.affine_map())
-        return self._convolve(x, scale, shift if self.bias is None else self.bias * scale + shift)
-
-    def _convolve(self, x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
         factors = self.weight_factors
-        if not self.runs_in_steps():
-            return self._conv_forward(x, scale_rows(factors.rebuild(), scale), bias)
+        if not _runs_in_steps(factors):
+            return self._conv_forward(input, self.weight, self.bias)
         padding = self.padding
         if isinstance(padding, str) or self.padding_mode != "zeros":
             mode = self.padding_mode.replace("zeros", "constant")
-            x, padding = F.pad(x, self._reversed_padding_repeated_twice, mode), (0, 0)
+            input, padding = F.pad(input, self._reversed_padding_repeated_twice, mode), (0, 0)
         u, v = factors.U.flatten(0, 1)[..., None, None], factors.V.flatten(0, 1)
-        z = conv2d(x, v, None, None, self.stride, padding, self.dilation, self.groups)
-        return conv2d(z * factors.S.view(-1, 1, 1).to(z.dtype), u, scale, bias, groups=self.groups)
+        z = conv2d(input, v, None, self.stride, padding, self.dilation, self.groups)
+        s = factors.values.view(-1, 1, 1).to(z.dtype)
+        return conv2d(z * s, u, self.bias, groups=self.groups)
+
+
+def _runs_in_steps(factors: Factors) -> bool:
+    """Three steps train s without the gradient of the whole weight. Otherwise one is faster."""
+    # A trace is checked against a second one, made without gradients.
+    return torch.is_grad_enabled() and not torch.jit.is_tracing() and not factors.vectors_train
 
 
 class AlwaysEval(Variant):
@@ -136,19 +91,14 @@ class FrozenNorm(AlwaysEval):
     bias: Tensor | None
     eps: float
 
-    def affine_map(self) -> tuple[Tensor, Tensor]:
-        scale = (self.running_var + self.eps).rsqrt()
-        if self.weight is not None:
-            scale = scale * self.weight
-        shift = -self.running_mean * scale
-        return scale, shift if self.bias is None else shift + self.bias
-
     def forward(self, input: Tensor) -> Tensor:
         if not saves_for_backward(input):
             statistics = self.running_mean, self.running_var
             return F.batch_norm(input, *statistics, self.weight, self.bias, eps=self.eps)
+        scale = (self.running_var + self.eps).rsqrt() * (1 if self.weight is None else self.weight)
+        shift = (0 if self.bias is None else self.bias) - self.running_mean * scale
         shape = -1, *[1] * (input.ndim - 2)
-        scale, shift = (t.to(input.dtype).view(shape) for t in self.affine_map())
+        scale, shift = (t.to(input.dtype).view(shape) for t in (scale, shift))
         return torch.addcmul(shift, input, scale)
 
     def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:

@@ -1,25 +1,24 @@
 """Putting a network under singular value fine-tuning, and taking it out again."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import torch
 from torch import nn
 from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 
-from mmext_svf.core.factors import Factors
-from mmext_svf.core.folding import fold_norms
+from mmext_svf.core.factors import SUFFIX, Factors, factors_in
 from mmext_svf.core.layers import (
-    SUFFIX,
     AlwaysEval,
     Factored,
     FactoredConv2d,
     FactoredLinear,
     FrozenNorm,
     LeanReLU,
-    Variant,
 )
 from mmext_svf.core.targets import select_layers
+from mmext_svf.core.variant import Variant
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -62,14 +61,8 @@ def merge_svf(module: M) -> M:
     Raises:
         ValueError: If no layer is factored.
     """
-    if not any(isinstance(layer, Factored) for layer in module.modules()):
-        raise ValueError(f"{type(module).__name__} has no factored layer: call apply_svf first.")
     with torch.no_grad():
-        weights = {
-            factors: nn.Parameter(factors.rebuild(), requires_grad=False)
-            for factors in module.modules()
-            if isinstance(factors, Factors)
-        }
+        weights = {f: nn.Parameter(f.rebuild(), requires_grad=False) for f in _applied(module)}
     for layer in list(module.modules()):
         factored = layer.factored() if isinstance(layer, Factored) else {}
         if isinstance(layer, Variant):
@@ -82,6 +75,34 @@ def merge_svf(module: M) -> M:
             if parameter is not None:
                 parameter.requires_grad_(trained)
     return module
+
+
+def count_trainable(module: nn.Module) -> tuple[int, int]:
+    """Return how many values train, and how many parameters the network has without factors."""
+    trainable = sum(p.numel() for p in module.parameters() if p.requires_grad)
+    total = sum(p.numel() for p in module.parameters())
+    for factors in factors_in(module).values():
+        total += factors.shape.numel() - sum(p.numel() for p in factors.parameters())
+    return trainable, total
+
+
+@contextmanager
+def disable_svf(module: nn.Module) -> Iterator[None]:
+    """Give the pre-trained outputs in this context. The state dict keeps the tuned values.
+
+    Raises:
+        ValueError: If no layer is factored, or if U or V train, whose start is not kept.
+    """
+    before = {factors: factors.enabled for factors in _applied(module)}
+    if any(factors.vectors_train for factors in before):
+        raise ValueError("SVF cannot be switched off while U or V train.")
+    try:
+        for factors in before:
+            factors.enabled = False
+        yield
+    finally:
+        for factors, enabled in before.items():
+            factors.enabled = enabled
 
 
 def freeze(module: nn.Module) -> None:
@@ -103,7 +124,7 @@ def factor_layers(
     module: nn.Module, layers: dict[str, nn.Module]
 ) -> Iterable[tuple[Factors, nn.Parameter]]:
     """Freeze ``module`` and give ``layers`` empty factors. Return each with its former weight."""
-    if any(isinstance(layer, Factored) for layer in module.modules()):
+    if factors_in(module):
         raise ValueError("SVF is already applied here. Call merge_svf before applying it again.")
     for path, layer in layers.items():
         if not weight_names(layer):
@@ -124,12 +145,17 @@ def factor_layers(
             layer.add_module(name + SUFFIX, factors)
         if held:
             _variant(layer, held.get("weight")).adopt(layer)
-    fold_norms(module)
     return [(factors, weight) for weight, factors in made.items()]
 
 
 def weight_names(layer: nn.Module) -> list[str]:
     return [name for name in _WEIGHTS if layer._parameters.get(name) is not None]
+
+
+def _applied(module: nn.Module) -> Iterable[Factors]:
+    if not (found := factors_in(module)):
+        raise ValueError(f"{type(module).__name__} has no factored layer: call apply_svf first.")
+    return found.values()
 
 
 def _variant(layer: nn.Module, factors: Factors | None) -> type[Factored]:

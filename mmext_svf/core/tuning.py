@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mmext_svf.core.factors import Factors
+from mmext_svf.core.factors import factors_in
 from mmext_svf.core.svf import factor_layers, freeze, weight_names
 from mmext_svf.core.targets import select_layers
 
@@ -56,11 +56,10 @@ def prepare_tuning(module: nn.Module, train: str = "S", **targets: Any) -> None:
 def singular_values(module: nn.Module) -> dict[str, tuple[Tensor, Tensor]]:
     """Return each factored weight's singular values as (initial, now), largest initial first."""
     result = {}
-    for name, factors in module.named_modules():
-        if isinstance(factors, Factors):
-            initial, order = factors.initial.flatten().sort(descending=True)
-            now = factors.S.detach().flatten()[order]
-            result[name.removesuffix(".weight_factors")] = initial.cpu(), now.cpu()
+    for name, factors in factors_in(module).items():
+        initial, order = factors.initial.flatten().sort(descending=True)
+        now = factors.S.detach().flatten()[order]
+        result[name.removesuffix(".weight")] = initial.cpu(), now.cpu()
     return result
 
 

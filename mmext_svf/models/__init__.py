@@ -9,7 +9,7 @@ from mmext_svf.core.ridge import RidgeHead
 from mmext_svf.models.base_learner import BaseLearnerHead
 from mmext_svf.models.preprocessor import EpisodePreprocessor
 from mmext_svf.models.segmentor import BasePSPNet, FewShotSegmentor
-from mmext_svf.models.wrapper import SVFBackbone
+from mmext_svf.models.wrapper import svf_backbone
 
 for _head in (BAM, Baseline, PFENet):
     MODELS.register_module(f"{_head.__name__}Head", module=_head)
@@ -23,5 +23,5 @@ __all__ = [
     "FewShotResNet",
     "FewShotSegmentor",
     "FewShotVGG",
-    "SVFBackbone",
+    "svf_backbone",
 ]

@@ -1,27 +1,29 @@
-"""SVF around any registered backbone."""
+"""SVF on any registered backbone."""
 
-import copy
+from functools import partial
 from typing import Any
 
-import torch
 from mmengine.logging import print_log
 from mmengine.registry import DefaultScope
 from mmseg.registry import MODELS
-from torch import Tensor, nn
+from torch import Size, Tensor, nn
 
-from mmext.io.weights import WeightMismatchError, load_weights
+from mmext.io.weights import WeightMismatchError
 from mmext.messages import name_some
-from mmext_svf.core.factors import Factors
-from mmext_svf.core.layers import SUFFIX
+from mmext_svf.core.factors import SUFFIX, factors_in
+from mmext_svf.core.svf import count_trainable
 from mmext_svf.core.tuning import prepare_tuning
+from mmext_svf.core.variant import Variant
 
 
-@MODELS.register_module()
-class SVFBackbone(nn.Module):
-    """Tunes only the singular values of a backbone, or what ``tuning`` says instead.
+@MODELS.register_module("SVFBackbone")
+def svf_backbone(
+    backbone: dict[str, Any], tuning: dict[str, Any] | None = None, **kwargs: Any
+) -> nn.Module:
+    """Build a backbone of which only the singular values train, or what ``tuning`` says instead.
 
-    It adds no level to the tensors' names, so it loads the plain backbone's checkpoints, which it
-    factors, as well as its own. It refuses to run while any of the backbone's weights is random.
+    The result is that backbone, with its attributes and its tensors' names. So it loads the plain
+    backbone's checkpoints, which it factors, as well as its own.
 
     Args:
         backbone: The plain backbone's config, with its own ``init_cfg`` or ``pretrained``.
@@ -29,35 +31,47 @@ class SVFBackbone(nn.Module):
             ``kernel_sizes``. Default: the singular values of all layers.
         **kwargs: Go to the backbone, as does the ``pretrained`` that mmseg's segmentors pass on.
     """
+    scope = getattr(DefaultScope.get_current_instance(), "scope_name", "mmseg")
+    network = MODELS.build({"_scope_": scope, **backbone, **kwargs})
+    # The toolboxes' TIMMBackbones load their weights while they are built, and say so by this.
+    loaded = network.is_init = getattr(network, "is_init", False)
+    weights = dict(network.named_parameters(remove_duplicate=False))
+    network._shapes = {name: weight.shape for name, weight in network.named_parameters()}
+    network._random = {} if loaded else dict(network._shapes)
+    for path, layer in network.named_modules():
+        if names := [name for name, _ in layer.named_parameters(recurse=False)]:
+            note = partial(_note_load, network._random, f"{path}." if path else "", names)
+            layer._register_load_state_dict_pre_hook(note)
+    prepare_tuning(network, **(tuning or {}))
+    for name, factors in factors_in(network).items():
+        if loaded or _is_constant(weights[name]):  # as the offsets of deformable convs are
+            factors.fill(weights[name])
+    Guarded.adopt(network)
+    return network
 
-    inner: nn.Module
 
-    def __init__(
-        self, backbone: dict[str, Any], tuning: dict[str, Any] | None = None, **kwargs: Any
-    ) -> None:
-        super().__init__()
-        self.is_init = False
-        # It is built again later, when another toolbox's scope may be the default.
-        scope = getattr(DefaultScope.get_current_instance(), "scope_name", "mmseg")
-        self._cfg = {"_scope_": scope, **backbone, **kwargs}
-        inner = self.__dict__["inner"] = MODELS.build(copy.deepcopy(self._cfg))
-        self._random = dict.fromkeys(name for name, _ in inner.named_parameters())
-        self._has_loaded = False
-        for table in ("_modules", "_parameters", "_buffers", "_non_persistent_buffers_set"):
-            self.__dict__[table] = inner.__dict__[table]
-        prepare_tuning(self, **(tuning or {}))
+class Guarded(Variant):
+    """A backbone under tuning, which refuses to run while any of its weights is random."""
+
+    is_init: bool
+    _shapes: dict[str, Size]
+    _random: dict[str, Size]
 
     def init_weights(self) -> None:
-        """Initialise a plain backbone as its config says, and take over its weights."""
-        # Whatever way a backbone loads its weights, those it leaves random differ between builds.
-        first, second = self._plain_weights(), self._plain_weights()
-        load_weights(self, first, "the plain backbone")
-        self._random = {name: None for name in first if not torch.equal(first[name], second[name])}
+        """Initialise as the backbone does. What it neither loads nor makes constant is random."""
+        if self.is_init:
+            return
+        self._random.update(self._shapes)
+        super().init_weights()  # type: ignore[misc]
         self.is_init = True
-        count = sum(p.numel() for p in self.parameters() if p.requires_grad)
-        loaded = len(first) - len(self._random)
+        weights = dict(self.named_parameters())
+        weights |= {name: f.S for name, f in factors_in(self).items() if f.U.any()}  # not if empty
+        for name in [n for n in self._random if n in weights and _is_constant(weights[n])]:
+            del self._random[name]
+        loaded, (trainable, _) = len(self._shapes) - len(self._random), count_trainable(self)
         print_log(
-            f"Loaded {loaded} of {len(first)} backbone tensors; {count:,} values train", "current"
+            f"Loaded {loaded} of {len(self._shapes)} backbone tensors; {trainable:,} values train",
+            "current",
         )
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -67,36 +81,40 @@ class SVFBackbone(nn.Module):
                 "pre-trained ones: check the backbone's init_cfg or pretrained, and its prefix, "
                 "or load a checkpoint."
             )
-        return self.inner(*args, **kwargs)
+        return super().forward(*args, **kwargs)
 
-    def train(self, mode: bool = True) -> "SVFBackbone":
+    def train(self, mode: bool = True) -> "Guarded":
         trains = {parameter: parameter.requires_grad for parameter in self.parameters()}
-        self.training = mode
-        self.inner.train(mode)
+        super().train(mode)
         for parameter, flag in trains.items():  # `frozen_stages` acts at every train()
             parameter.requires_grad_(flag)
         return self
+
+    def restore(self) -> None:
+        """Merging leaves the guard in place."""
 
     def _was_copied_into(self) -> bool:
         """Notice weights that came tensor by tensor, as a moving average's do, and not by loading.
 
         Factors start at zero, so nothing else can have filled them.
         """
-        values = [m.S for m in self.modules() if isinstance(m, Factors)]
-        if not self._has_loaded and values and all(s.any() for s in values):
-            self._random = {}
+        untouched = not self.is_init and len(self._random) == len(self._shapes)
+        values = [factors.S for factors in factors_in(self).values()]
+        if untouched and values and all(s.any() for s in values):
+            self._random.clear()
         return not self._random
 
-    def _plain_weights(self) -> dict[str, Tensor]:
-        plain = MODELS.build(copy.deepcopy(self._cfg))
-        plain.init_weights()
-        return plain.state_dict()
 
-    def _load_from_state_dict(self, state_dict: dict[str, Tensor], prefix: str, *args: Any) -> None:
-        self._has_loaded = True
-        self._random = {
-            name: None
-            for name in self._random
-            if prefix + name not in state_dict and f"{prefix}{name}{SUFFIX}.S" not in state_dict
-        }
-        self.inner._load_from_state_dict(state_dict, prefix, *args)
+def _note_load(
+    random: dict[str, Size], path: str, names: list[str], state: Any, prefix: str, *_: Any
+) -> None:
+    """Strike off what a layer is about to load. A lenient load skips a tensor of another shape."""
+    for name in names:
+        fits = prefix + name in state and state[prefix + name].shape == random.get(path + name)
+        if fits or f"{prefix}{name}{SUFFIX}.S" in state:
+            random.pop(path + name, None)
+
+
+def _is_constant(weight: Tensor) -> bool:
+    """Whether it is all zeros or all ones, as a new norm layer's weights are."""
+    return not weight.is_meta and any(bool((weight == value).all()) for value in (0, 1))

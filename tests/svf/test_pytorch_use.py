@@ -171,7 +171,7 @@ def empty_batch(model, x):
         root_of_a_relu,
         transformed,
         batched_backward,
-        traced,
+        pytest.param(traced, marks=pytest.mark.filterwarnings("ignore:`torch.jit.trace")),
         empty_batch,
     ],
 )

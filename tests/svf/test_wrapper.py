@@ -5,6 +5,7 @@ import pickle
 import uuid
 
 import pytest
+import timm
 import torch
 from mmengine import ConfigDict
 from mmengine.model import ExponentialMovingAverage
@@ -46,6 +47,7 @@ def pretrained(backbone, path, prefix=""):
     return plain, dict(backbone, init_cfg=dict(type="Pretrained", checkpoint=str(path)))
 
 
+@pytest.mark.filterwarnings("ignore:.*use_reentrant")  # mmseg's with_cp does not pass it
 @pytest.mark.parametrize("backbone", BACKBONES, ids=lambda cfg: cfg["type"])
 def test_it_factors_the_pretrained_weights(tmp_path, backbone):
     plain, cfg = pretrained(backbone, tmp_path / "a.pth")
@@ -66,6 +68,48 @@ def test_it_never_runs_on_random_weights(tmp_path, source):
     if source != "never initialised":
         wrapper.init_weights()
     with pytest.raises(WeightMismatchError, match=r"still random: stem\.0\.weight"):
+        wrapper(torch.randn(1, 3, 32, 32))
+
+
+@pytest.mark.parametrize("fault", ["missing", "other shape"])
+@pytest.mark.parametrize("key", ["stem.3.weight", "layer4.0.conv1.weight"])
+def test_one_weight_that_a_lenient_load_skips_is_named(tmp_path, key, fault):
+    plain, cfg = pretrained(RESNET, tmp_path / "a.pth")
+    state = plain.state_dict()
+    weight = state.pop(key)
+    torch.save(state if fault == "missing" else {**state, key: weight[1:]}, tmp_path / "a.pth")
+    wrapper = build(type="SVFBackbone", backbone=cfg, tuning=dict(stages=4))
+    wrapper.init_weights()
+    with pytest.raises(WeightMismatchError, match=rf"still random: {key}\. "):
+        wrapper(torch.randn(1, 3, 32, 32))
+
+
+def test_new_norms_and_zero_weights_are_not_random(tmp_path):
+    backbone = dict(RESNET, depth=50, dcn=dict(type="DCN"), stage_with_dcn=[False] * 3 + [True])
+    plain, cfg = pretrained(backbone, tmp_path / "a.pth")
+    kept = {k: v for k, v in plain.state_dict().items() if "offset" not in k and "bn2" not in k}
+    torch.save(kept, tmp_path / "a.pth")
+    wrapper, x = build(type="SVFBackbone", backbone=cfg), torch.randn(2, 3, 96, 96)
+    wrapper.init_weights()
+    assert_close(wrapper.eval()(x), plain(x), atol=1e-4, rtol=1e-4)
+
+
+def test_weights_that_a_backbone_loads_while_it_is_built_are_kept(tmp_path):
+    torch.save(
+        timm.create_model("test_resnet", features_only=True).state_dict(), tmp_path / "a.pth"
+    )
+    cfg = dict(type="TIMMBackbone", model_name="test_resnet", pretrained=False)
+    cfg["checkpoint_path"] = str(tmp_path / "a.pth")
+    wrapper, x = build(type="SVFBackbone", backbone=cfg), torch.randn(2, 3, 32, 32)
+    wrapper.init_weights()
+    assert_close(wrapper(x), build(**cfg).eval()(x), atol=1e-4, rtol=1e-4)
+
+
+def test_initialising_without_a_file_brings_the_guard_back():
+    wrapper = build(type="SVFBackbone", backbone=RESNET, tuning=dict(stages=4))
+    wrapper.load_state_dict(build(**RESNET).state_dict())
+    wrapper.init_weights()
+    with pytest.raises(WeightMismatchError, match="still random"):
         wrapper(torch.randn(1, 3, 32, 32))
 
 
@@ -147,7 +191,13 @@ def test_pspnet_under_mmengines_own_runner(tmp_path, scenes):
                 type="SegDataPreProcessor", mean=[99] * 3, std=[50] * 3, size=(24, 48)
             ),
             backbone=backbone,
-            decode_head=dict(type="PSPHead", in_channels=64, channels=8, num_classes=13),
+            decode_head=dict(
+                type="PSPHead",
+                in_channels=64,
+                channels=8,
+                num_classes=13,
+                loss_decode=dict(type="CrossEntropyLoss", avg_non_ignore=True),
+            ),
             test_cfg=dict(mode="whole"),
         )
 
