@@ -2,5 +2,7 @@ _base_ = "default_runtime.py"
 
 default_scope = "mmdet"
 custom_imports = dict(imports=["mmext_spcl.plugin"])
-default_hooks = dict(memory=dict(type="HybridMemoryHook"), visualization=dict(type="RankingHook"))
+default_hooks = dict(
+    memory=dict(type="HybridMemoryHook", eps=0.6), visualization=dict(type="RankingHook")
+)
 randomness = dict(seed=1)

@@ -1,6 +1,7 @@
-"""Hooks registered in mmdet."""
+"""Hooks registered in mmdet, and the rules for ``size``."""
 
 from mmext_spcl.engine.memory_hook import HybridMemoryHook
 from mmext_spcl.engine.ranking_hook import RankingHook
+from mmext_spcl.engine.sizing import carry_size, choose_size
 
-__all__ = ["HybridMemoryHook", "RankingHook"]
+__all__ = ["HybridMemoryHook", "RankingHook", "carry_size", "choose_size"]

@@ -8,7 +8,7 @@ linked = dict(data_root=data_root, size=size)
 images = dict(type="Fss1000", data_root=data_root)
 train_pipeline = [
     dict(type="RandomRescale", ratio_range=(0.9, 1.1), size=size),
-    *_base_.train_dataloader.dataset.pipeline[1:4],
+    *_base_.augmentations,
     dict(type="ForegroundCrop", size=size),
 ]
 test_set = dict(images=images, episodes=None, pipeline=[dict(type="FitToCanvas", size=size)])

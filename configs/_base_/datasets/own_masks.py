@@ -19,7 +19,7 @@ images = dict(
 )
 train_pipeline = [
     dict(type="RandomRescale", ratio_range=(0.9, 1.1), size=size),
-    *_base_.train_dataloader.dataset.pipeline[1:4],
+    *_base_.augmentations,
     dict(type="ForegroundCrop", size=size),
 ]
 test_set = dict(images=images, episodes=None, pipeline=[dict(type="FitToCanvas", size=size)])

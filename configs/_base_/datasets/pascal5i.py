@@ -7,6 +7,11 @@ novel_images = "drop"  # or "background", which scores about 3 points lower
 linked = dict(data_root=data_root, fold=fold, shots=shots, size=size, novel_images=novel_images)
 
 images = dict(type="Pascal5i", data_root=data_root, fold=fold)
+augmentations = [
+    dict(type="RandomRotate", prob=0.5, degree=10, pad_val=(104, 116, 124)),
+    dict(type="RandomBlur"),
+    dict(type="RandomFlip", prob=0.5),
+]
 train_dataloader = dict(
     batch_size=8,
     num_workers=4,
@@ -21,9 +26,7 @@ train_dataloader = dict(
         novel_images=novel_images,
         pipeline=[
             dict(type="RandomRescale", ratio_range=(0.9, 1.1)),
-            dict(type="RandomRotate", prob=0.5, degree=10, pad_val=(104, 116, 124)),
-            dict(type="RandomBlur"),
-            dict(type="RandomFlip", prob=0.5),
+            *augmentations,
             dict(type="ForegroundCrop", size=size),
         ],
     ),

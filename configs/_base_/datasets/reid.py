@@ -1,13 +1,16 @@
 # The loaders of every SpCL config. Each config names its data sets' types.
 data_root = "data"
-linked = dict(data_root=data_root)
+size = (256, 128)  # height and width, or one side; dict(area=...) takes the shape from the crops
+pipeline_size = size  # not to be set: what the steps below hold, until size is carried to them
+resize = dict(type="Resize", scale=size[::-1], backend="pillow", interpolation="bicubic")
+# resize is listed so that a dump of this config is not refused as a misspelling of size.
+linked = dict(data_root=data_root, size=size, pipeline_size=pipeline_size, resize=resize)
 
-resize = dict(type="Resize", scale=(128, 256), backend="pillow", interpolation="bicubic")
 train_pipeline = [
     dict(type="LoadImageFromFile"),
     resize,
     dict(type="RandomFlip", prob=0.5),
-    dict(type="mmpretrain.RandomCrop", crop_size=(256, 128), padding=10),
+    dict(type="mmpretrain.RandomCrop", crop_size=size, padding=10),
     dict(type="ReIDRandomErasing"),
     dict(type="PackReIDImage"),
 ]

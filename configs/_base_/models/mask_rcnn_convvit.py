@@ -1,4 +1,7 @@
 # Mask R-CNN with detectron2's sampling and anchors, on which the paper builds.
+default_scope = "mmdet"
+custom_imports = dict(imports=["mmext_mrmae.detection"])
+
 checkpoint = "work_dirs/mrmae_convvit-base_8xb128-400e_in1k"  # a file or a work directory
 linked = dict(checkpoint=checkpoint)
 

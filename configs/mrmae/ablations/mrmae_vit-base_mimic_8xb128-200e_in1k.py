@@ -1,4 +1,4 @@
 # Row 2: the mimic loss on randomly chosen patches.
-_base_ = "mrmae_vit-base_focused_8xb128-200e_in1k.py"
+_base_ = "mrmae_vit-base_8xb128-200e_in1k.py"
 
-model = dict(selection="random")
+model = dict(fused_layers=1, selection="random")

@@ -7,9 +7,14 @@ model = dict(
     roi_head=dict(mask_roi_extractor=None, mask_head=None),
 )
 load_objects = dict(type="LoadAnnotations")
-train_steps = _base_.train_dataloader.dataset.pipeline
-test_steps = _base_.test_dataloader.dataset.pipeline
-train_dataloader = dict(dataset=dict(pipeline=[train_steps[0], load_objects, *train_steps[2:]]))
-test_set = dict(pipeline=[*test_steps[:2], load_objects, *test_steps[3:]])
+train_steps = [_base_.load_image, load_objects, *_base_.augmentations, dict(type="PackDetInputs")]
+test_steps = [
+    _base_.load_image,
+    dict(type="Resize", scale=_base_.scale, keep_ratio=True),
+    load_objects,
+    dict(type="PackDetInputs"),
+]
+train_dataloader = dict(dataset=dict(pipeline=train_steps))
+test_set = dict(pipeline=test_steps)
 val_dataloader = test_dataloader = dict(dataset=test_set)
 val_evaluator = test_evaluator = dict(metric="bbox")

@@ -7,9 +7,15 @@ model = dict(
     roi_head=dict(mask_roi_extractor=None, mask_head=None),
 )
 load_objects = dict(type="LoadAnnotations")
-train_steps = _base_.train_dataloader.dataset.pipeline
-test_steps = _base_.test_dataloader.dataset.pipeline
-train_dataloader = dict(dataset=dict(pipeline=[train_steps[0], load_objects, *train_steps[2:]]))
-test_set = dict(pipeline=[*test_steps[:2], load_objects, *test_steps[3:]])
+train_steps = [
+    _base_.load_image,
+    load_objects,
+    _base_.resize,
+    dict(type="RandomFlip", prob=0.5),
+    _base_.pack,
+]
+test_steps = [_base_.load_image, _base_.resize, load_objects, _base_.pack]
+train_dataloader = dict(dataset=dict(pipeline=train_steps))
+test_set = dict(pipeline=test_steps)
 val_dataloader = test_dataloader = dict(dataset=test_set)
 val_evaluator = test_evaluator = dict(metric="bbox")

@@ -1,5 +1,10 @@
 # Your own outlined objects, as COCO, LabelMe or YOLO annotations. Set data_root.
-_base_ = "mask-rcnn_convvit-base_16xb2-25e_coco.py"
+_base_ = [
+    "../../_base_/models/mask_rcnn_convvit.py",
+    "../../_base_/datasets/coco.py",
+    "../../_base_/schedules/adamw_detection.py",
+    "../../_base_/default_runtime.py",
+]
 
 checkpoint = "work_dirs/mrmae_convvit-base_1xb64-100e_folder"
 data_root = "data/my_objects/"
@@ -8,7 +13,7 @@ classes = None  # the names to detect; default: those in the annotations
 train_files = dict(ann_file="train.json", data_prefix=dict(img="images/"))
 val_files = dict(ann_file="val.json", data_prefix=dict(img="images/"))
 
-linked = dict(classes=classes)
+linked = dict(data_root=_base_.data_root, classes=classes)
 train_dataloader = dict(
     dataset=dict(train_files, classes=classes, filter_cfg=dict(filter_empty_gt=False))
 )
@@ -25,5 +30,10 @@ param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, by_epoch=False, end=50),
     dict(type="CosineAnnealingLR", convert_to_iter_based=True),
 ]
-default_hooks = dict(annotations=dict(type="AnnotationGuard"))
 train_cfg = dict(max_epochs=50, val_interval=5)
+
+default_hooks = dict(
+    visualization=dict(type="DetVisualizationHook"), annotations=dict(type="AnnotationGuard")
+)
+visualizer = dict(type="DetLocalVisualizer", name="visualizer")
+randomness = dict(seed=0)

@@ -16,8 +16,19 @@ model = dict(
     head=dict(num_classes="auto"),
 )
 
-train_dataloader = dict(dataset=dict(data_root=data_root))
-_base_.train_dataloader.dataset.pipeline[1].crop_ratio_range = (0.35, 1.0)
+train_dataloader = dict(
+    dataset=dict(
+        data_root=data_root,
+        pipeline=[
+            dict(type="LoadImageFromFile"),
+            dict(
+                type="RandomResizedCrop", scale=224, crop_ratio_range=(0.35, 1.0), **_base_.bicubic
+            ),
+            dict(type="RandomFlip", prob=0.5),
+            dict(type="PackInputs"),
+        ],
+    )
+)
 val_dataloader = dict(
     _base_.test_dataloader, dataset=dict(_base_.test_dataloader.dataset, data_root=data_root)
 )

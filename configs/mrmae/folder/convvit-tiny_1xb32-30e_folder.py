@@ -1,5 +1,5 @@
 # Fine-tuning on one folder per class, sized for a CPU. Set data_root.
-_base_ = "convvit-base_1xb64-50e_folder.py"
+_base_ = ["convvit-base_1xb64-50e_folder.py", "../../_base_/datasets/pipelines_96.py"]
 
 data_root = "data/my_pictures"
 # A checkpoint file, or the work directory of a pre-training run. None: random weights.
@@ -12,13 +12,11 @@ model = dict(
     head=dict(in_channels=128),
 )
 
-_base_.train_dataloader.dataset.pipeline[1].scale = 96
-_base_.val_dataloader.dataset.pipeline[1].scale = 110
-_base_.val_dataloader.dataset.pipeline[2].crop_size = 96
-train_dataloader = dict(batch_size=32, num_workers=0, pin_memory=False)
-val_dataloader = dict(num_workers=0, pin_memory=False)
-test_dataloader = dict(
-    val_dataloader, dataset=dict(pipeline=_base_.val_dataloader.dataset.pipeline)
+train_dataloader = dict(
+    batch_size=32, num_workers=0, pin_memory=False, dataset=dict(pipeline=_base_.train_pipeline)
+)
+val_dataloader = test_dataloader = dict(
+    num_workers=0, pin_memory=False, dataset=dict(pipeline=_base_.test_pipeline)
 )
 
 optim_wrapper = dict(optimizer=dict(lr=3e-4), paramwise_cfg=dict(layer_decay_rate=0.9))

@@ -1,22 +1,12 @@
 # MR-MAE pre-training on a folder of unlabelled pictures. Set data_root.
 _base_ = [
-    "../../_base_/models/convmae_pretrain.py",
-    "../../_base_/datasets/pictures.py",
+    "../../_base_/models/mrmae_pretrain.py",
+    "../../_base_/datasets/unlabelled.py",
     "../../_base_/schedules/adamw_pretrain.py",
     "../../_base_/mrmae_runtime.py",
 ]
 
 data_root = "data/my_pictures"
-linked = dict(data_root=data_root)
-
-model = dict(teachers=dict(clip=dict(type="ClipTeacher", name="ViT-B-16", pretrained="openai")))
-
-train_dataloader = dict(dataset=dict(data_root=data_root, with_label=False))
-
-# tools/test.py gives the kNN accuracy, if data_root has class folders.
-labelled = dict(_base_.test_dataloader.dataset, data_root=data_root)
-test_dataloader = dict(dataset=dict(_delete_=True, type="KNNDataset", dataset=labelled))
-test_evaluator = dict(type="KNNAccuracy")
 
 # The warm-up multiplies a cosine that follows max_epochs.
 param_scheduler = [

@@ -1,7 +1,31 @@
 # Unsupervised, on your own crops. Set data_root to a folder or a CSV file.
-_base_ = "spcl_r50_val_1xb64-50e_own.py"
+_base_ = [
+    "../../_base_/models/spcl_r50.py",
+    "../../_base_/datasets/reid.py",
+    "../../_base_/schedules/adam_50e.py",
+    "../../_base_/spcl_runtime.py",
+]
 
 data_root = "data/my_crops"
+size = dict(_delete_=True, area=256 * 128)  # upright, square or wide, as the crops are
+linked = dict(data_root=data_root)
 
+own = dict(type="OwnReID", data_root=data_root)
+train_dataloader = dict(dataset=dict(target=own))
+test_dataloader = dict(dataset=own)
 # Training needs no identities. If you have some, tools/test.py scores them.
 val_dataloader = val_evaluator = val_cfg = None
+
+# Beyond the paper: Cluster Contrast's memory and schedule, GeM, and camera-aware clustering.
+model = dict(memory=dict(type="ClusterMemory", momentum=0.1), neck=dict(gem=True))
+default_hooks = dict(
+    memory=dict(
+        eps=0.5,
+        refresh=True,
+        outliers=False,
+        independence=False,
+        compactness=False,
+        centre_cameras=True,
+        camera_aware=True,
+    )
+)

@@ -1,8 +1,14 @@
 # SVF with BAM. Train pspnet_r50_1xb12-20e_coco20i.py on the same fold first.
-_base_ = "svf_baseline_r50-in1k_1xb8-50e_coco20i-1shot.py"
+_base_ = [
+    "../../_base_/models/svf_r50.py",
+    "../../_base_/datasets/coco20i.py",
+    "../../_base_/schedules/sgd_svf.py",
+    "../../_base_/svf_runtime.py",
+]
 
 model = dict(
     decode_head=dict(type="BAMHead", shots=_base_.shots),
     base_learner=dict(type="BaseLearnerHead", in_channels=2048),
     base_checkpoint="work_dirs/pspnet_r50_1xb12-20e_coco20i/fold{fold}",
 )
+train_cfg = dict(max_epochs=50)

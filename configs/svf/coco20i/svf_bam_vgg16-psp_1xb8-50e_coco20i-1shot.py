@@ -1,8 +1,14 @@
-_base_ = "svf_bam_r50-psp_1xb8-50e_coco20i-1shot.py"
+# SVF with BAM. Train pspnet_vgg16_1xb12-20e_coco20i.py on the same fold first.
+_base_ = [
+    "../../_base_/models/svf_vgg16.py",
+    "../../_base_/datasets/coco20i.py",
+    "../../_base_/schedules/sgd_svf.py",
+    "../../_base_/svf_runtime.py",
+]
 
 model = dict(
-    backbone=dict(backbone=dict(_delete_=True, type="FewShotVGG")),
-    decode_head=dict(in_channels=(256, 512, 512)),
-    base_learner=dict(in_channels=512),
+    decode_head=dict(type="BAMHead", shots=_base_.shots),
+    base_learner=dict(type="BaseLearnerHead", in_channels=512),
     base_checkpoint="work_dirs/pspnet_vgg16_1xb12-20e_coco20i/fold{fold}",
 )
+train_cfg = dict(max_epochs=50)

@@ -1,4 +1,10 @@
 # What the SVF paper calls PFENet: the baseline head on the backbone of BAM's first stage.
-_base_ = "svf_baseline_r50-in1k_1xb8-50e_coco20i-1shot.py"
+_base_ = [
+    "../../_base_/models/svf_r50.py",
+    "../../_base_/datasets/coco20i.py",
+    "../../_base_/schedules/sgd_svf.py",
+    "../../_base_/svf_runtime.py",
+]
 
 model = dict(base_checkpoint="work_dirs/pspnet_r50_1xb12-20e_coco20i/fold{fold}")
+train_cfg = dict(max_epochs=50)

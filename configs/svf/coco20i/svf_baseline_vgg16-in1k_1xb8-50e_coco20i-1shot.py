@@ -1,6 +1,9 @@
-_base_ = "svf_baseline_r50-in1k_1xb8-50e_coco20i-1shot.py"
+# SVF with the baseline head on COCO-20i, from ImageNet weights.
+_base_ = [
+    "../../_base_/models/svf_vgg16.py",
+    "../../_base_/datasets/coco20i.py",
+    "../../_base_/schedules/sgd_svf.py",
+    "../../_base_/svf_runtime.py",
+]
 
-model = dict(
-    backbone=dict(backbone=dict(_delete_=True, type="FewShotVGG")),
-    decode_head=dict(in_channels=(256, 512, 512)),
-)
+train_cfg = dict(max_epochs=50)

@@ -10,7 +10,7 @@ size = 225
 linked = dict(size=size)
 pipeline = [
     dict(type="RandomRescale", ratio_range=(0.5, 2), size=size),
-    *_base_.train_dataloader.dataset.pipeline[1:4],
+    *_base_.augmentations,
     dict(type="ForegroundCrop", size=size),
     dict(type="PackSegInputs"),
 ]

@@ -2,7 +2,7 @@
 _base_ = [
     "../../_base_/models/svf_r50.py",
     "../../_base_/datasets/own_masks.py",
-    "../../_base_/schedules/sgd_svf.py",
+    "../../_base_/schedules/adamw_svf.py",
     "../../_base_/svf_runtime.py",
 ]
 
@@ -11,9 +11,3 @@ classes = None  # names for the mask values 1, 2, ...; default: classes.txt, or 
 novel_classes = None  # the names to test on; default: the fold-th quarter of the classes
 
 model = dict(backbone=dict(tuning=dict(stages=(3, 4))), decode_head=dict(foreground_share=0.12))
-train_cfg = dict(max_epochs=50)
-# The paper's SGD needs thousands of steps to start; a few hundred pictures do not give them.
-optim_wrapper = dict(
-    optimizer=dict(_delete_=True, type="AdamW", lr=1e-3),
-    paramwise_cfg=dict(custom_keys={"_factors.S": dict(lr_mult=1.0)}),
-)

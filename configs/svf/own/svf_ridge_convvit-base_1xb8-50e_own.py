@@ -1,5 +1,10 @@
 # SVF on a ConvMAE backbone that was pre-trained on your own unlabelled pictures.
-_base_ = "svf_ridge_dinov2-s_1xb8-50e_own.py"
+_base_ = [
+    "../../_base_/models/svf_ridge.py",
+    "../../_base_/datasets/own_masks.py",
+    "../../_base_/schedules/adamw_svf.py",
+    "../../_base_/svf_runtime.py",
+]
 
 custom_imports = dict(imports=["mmext_svf.plugin", "mmext_mrmae.plugin"])
 checkpoint = "work_dirs/mrmae_convvit-base_1xb64-100e_folder"
@@ -12,3 +17,4 @@ model = dict(
         backbone=dict(convmae, arch="base", _delete_=True), tuning=dict(stages=3, names=None)
     ),
 )
+optim_wrapper = dict(optimizer=dict(lr=1e-2))

@@ -1,32 +1,9 @@
 # BAM's first stage: a PSPNet on the base classes of one fold.
 _base_ = [
     "../../_base_/models/pspnet_r50.py",
-    "../../_base_/datasets/pascal5i.py",
+    "../../_base_/datasets/base_classes.py",
     "../../_base_/schedules/sgd_pspnet.py",
     "../../_base_/svf_runtime.py",
 ]
 
-size = 417
-linked = dict(size=size)
-pipeline = [
-    dict(type="RandomRescale", ratio_range=(0.5, 2)),
-    *_base_.train_dataloader.dataset.pipeline[1:4],
-    dict(type="ForegroundCrop", size=size),
-    dict(type="PackSegInputs"),
-]
-dataset = dict(
-    _delete_=True, type="BaseClassDataset", images=_base_.train_dataloader.dataset.images
-)
-train_dataloader = dict(
-    batch_size=12,
-    drop_last=True,
-    collate_fn=dict(type="pseudo_collate"),
-    dataset=dict(dataset, split="train", novel_images=_base_.novel_images, pipeline=pipeline),
-)
-val_dataloader = dict(
-    collate_fn=dict(type="pseudo_collate"),
-    dataset=dict(dataset, split="val", pipeline=[dict(type="PackSegInputs")]),
-)
-test_dataloader = val_dataloader
-val_evaluator = test_evaluator = dict(type="IoUMetric")
 default_hooks = dict(visualization=None)

@@ -1,6 +1,7 @@
-_base_ = "svf_baseline_r50-in1k_1xb8-200e_pascal5i-1shot.py"
-
-model = dict(
-    backbone=dict(backbone=dict(_delete_=True, type="FewShotVGG")),
-    decode_head=dict(in_channels=(256, 512, 512)),
-)
+# SVF with the baseline head on PASCAL-5i, from ImageNet weights.
+_base_ = [
+    "../../_base_/models/svf_vgg16.py",
+    "../../_base_/datasets/pascal5i.py",
+    "../../_base_/schedules/sgd_svf.py",
+    "../../_base_/svf_runtime.py",
+]

@@ -1,0 +1,6 @@
+_base_ = "svf_r50.py"
+
+model = dict(
+    backbone=dict(backbone=dict(_delete_=True, type="FewShotVGG")),
+    decode_head=dict(in_channels=(256, 512, 512)),
+)

@@ -1,0 +1,114 @@
+"""The variable ``size``: finding it from the crops, and carrying it to every pipeline."""
+
+import math
+import statistics
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from mmengine import Config
+from mmengine.logging import print_log
+from mmengine.registry import DATASETS
+
+from mmext.data.crops import Crop
+from mmext.data.masks import upright_size
+from mmext.engine.config_files import written_in_children
+from mmext.engine.patches import overrides_of
+from mmext.engine.sections import joined, scoped_sections, sections
+from mmext.engine.settings import placing, settling
+
+Size = tuple[int, int]
+
+_ASPECTS = (2, 1, 0.5)  # height over width
+_MULTIPLE = 16  # of both sides, as ConvMAE needs
+_MOST_MEASURED = 1000
+_KEYS = {"Resize": "scale", "RandomCrop": "crop_size"}
+
+
+@placing
+def carry_size(cfg: Config) -> None:
+    """Give a ``size`` in numbers to each step that has not been given its own."""
+    if "pipeline_size" not in cfg.get("linked", {}) or isinstance(cfg.size, dict):
+        return
+    if idle := {"pipeline_size", "resize"} & {p.partition(".")[0] for p in overrides_of(cfg)}:
+        raise ValueError(f"{min(idle)} is no option of this config. Did you mean size?")
+    size = _pair(cfg.size)
+    for step, key, follows in [*_sized_steps(cfg)]:
+        if follows:
+            step[key] = size[::-1] if key == "scale" else size
+    for place in (cfg, cfg.linked):
+        place.size = place.pipeline_size = size
+
+
+@settling
+def choose_size(cfg: Config, earlier: Mapping[str, Any]) -> None:
+    """Turn ``size=dict(area=...)`` into the size of the checkpoint's run, or one for the crops.
+
+    Where a step has its own size, the others stay upright: another shape would not match it.
+    """
+    if "pipeline_size" not in cfg.get("linked", {}) or not isinstance(cfg.size, dict):
+        return
+    area = cfg.size.get("area")
+    if len(cfg.size) > 1 or not isinstance(area, int) or area < 2 * _MULTIPLE**2:
+        raise ValueError(f"size takes only an area, of 512 pixels or more; got {cfg.size}.")
+    size = _shaped(area, _ASPECTS[0])
+    if not all(follows for *_, follows in _sized_steps(cfg)):
+        size = earlier.get("pipeline_size", size)
+    elif trained := _trained_size(earlier):
+        size = trained
+    elif aspect := _median_aspect(cfg):
+        size = _shaped(area, min(_ASPECTS, key=lambda shape: abs(math.log(shape / aspect))))
+        message = f"The median crop is {aspect:.2f} times as high as wide, so size={size}."
+        print_log(message, "current")
+    cfg.size = size
+    carry_size(cfg)
+
+
+def _sized_steps(cfg: Config) -> Iterator[tuple[dict[str, Any], str, bool]]:
+    """Yield each step that resizes or crops, its key, and whether it follows ``size``."""
+    given = overrides_of(cfg) | written_in_children(cfg.filename).keys()
+    held = _pair(cfg.pipeline_size)
+    for path, step, _ in scoped_sections({key: cfg[key] for key in cfg}):
+        key = _KEYS.get(str(step.get("type")).rpartition(".")[2])
+        if key and key in step:
+            usual = held[::-1] if key == "scale" else held
+            yield step, key, step[key] in (usual, [*usual]) and joined(path, key) not in given
+
+
+def _trained_size(earlier: Mapping[str, Any]) -> Size | None:
+    """Read it from the steps, since a run may have set those, or have had no ``size``."""
+    for step in sections([earlier.get("test_dataloader"), earlier.get("train_dataloader")]):
+        if step.get("type") == "Resize" and "scale" in step:
+            return _pair(step["scale"])[::-1]
+    return None
+
+
+def _median_aspect(cfg: Config) -> float | None:
+    """Return None without readable crops. A test needs none, and training names what is wrong."""
+    domains = (cfg.get("train_dataloader") or {}).get("dataset", {})
+    crops, aspects = [], []
+    if domain := domains.get("target") or domains.get("source"):
+        with suppress(OSError, ValueError):
+            dataset = DATASETS.build({**domain, "lazy_init": True})
+            crops = sorted(getattr(dataset, "training_crops", list)(), key=lambda crop: crop.place)
+    for crop in crops[:: len(crops) // _MOST_MEASURED + 1]:
+        with suppress(ValueError):
+            aspects.append(_aspect(crop))
+    return statistics.median(aspects) if aspects else None
+
+
+def _aspect(crop: Crop) -> float:
+    left, top, right, bottom = crop.box or (0, 0, *upright_size(crop.path)[0])
+    return (bottom - top) / (right - left)
+
+
+def _shaped(area: int, aspect: float) -> Size:
+    height, width = (math.sqrt(area * share) / _MULTIPLE for share in (aspect, 1 / aspect))
+    return round(height) * _MULTIPLE, round(width) * _MULTIPLE
+
+
+def _pair(size: Any) -> Size:
+    sides = size if isinstance(size, list | tuple) else (size, size)
+    if len(sides) != 2 or not all(type(side) is int and side > 0 for side in sides):
+        raise ValueError(f"size is a height and a width, as (256,128), or one side; got {size!r}.")
+    return sides[0], sides[1]
