@@ -1,11 +1,29 @@
 """Randomness that depends on a given seed alone."""
 
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 import torch
+
+
+class Draw(int):
+    """An index as a training sampler yields it. Any data set takes it as the plain number.
+
+    Attributes:
+        seed: Alone decides the augmentation, which is thus the same for any number of workers
+            and after a resume.
+        peers: The index at this place of the batch in each process, if the sampler knows them.
+    """
+
+    seed: int
+    peers: list[int]
+
+    def __new__(cls, index: int, seed: int = 0, peers: Sequence[int] = ()) -> "Draw":
+        draw = super().__new__(cls, index)
+        draw.seed, draw.peers = seed, list(peers)
+        return draw
 
 
 @contextmanager

@@ -1,12 +1,9 @@
 """One rendering for all the images of a run, which its checkpoints keep."""
 
-import inspect
 import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
-
-from torch.utils.data import Dataset
 
 from mmext.data.images import Rendering
 from mmext.data.reader import measured
@@ -61,11 +58,11 @@ class RunRendering:
         return {KEY: dict(asdict(self.given), trained=self.trained, version=FORMAT_VERSION)}
 
     def share(self, loader: Any) -> Any:
-        """Return a dataloader config whose data set ``build_dataset`` will pass to ``wrap``."""
+        """Return a dataloader config whose data set ``build_dataset`` will pass to ``fit``."""
         return _SharingLoader(loader, self) if isinstance(loader, dict) else loader
 
-    def wrap(self, dataset: Any) -> Any:
-        """Return a data set that reads with this rendering."""
+    def fit(self, dataset: Any) -> Rendering:
+        """Return the rendering for a data set, measuring on it what is still open."""
         rendering = self.given
         if not rendering.value_range:
             rendering = measured(self.given, image_files(dataset), self.trained)
@@ -74,7 +71,7 @@ class RunRendering:
                     "16-bit images have value_range=%s", rendering.value_range
                 )
             self.trained = rendering.value_range
-        return dataset if rendering == Rendering() else RenderedDataset(dataset, rendering)
+        return rendering
 
 
 class _SharingLoader(dict[str, Any]):
@@ -83,27 +80,6 @@ class _SharingLoader(dict[str, Any]):
     def __init__(self, loader: dict[str, Any], rendering: RunRendering) -> None:
         super().__init__(loader)
         self.rendering = rendering
-
-
-class RenderedDataset(Dataset):
-    """Gives its ``rendering`` to each ``read_image`` that a data set or its pipeline calls."""
-
-    def __init__(self, dataset: Any, rendering: Rendering) -> None:
-        self.dataset = dataset
-        self.rendering = rendering
-
-    def __len__(self) -> int:
-        return len(self.dataset)
-
-    def __getitem__(self, item: Any) -> Any:
-        with self.rendering.applied():
-            return self.dataset[item]
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "dataset":  # while it is being unpickled
-            raise AttributeError(name)
-        found = getattr(self.dataset, name)
-        return self.rendering.applied()(found) if inspect.ismethod(found) else found
 
 
 def image_files(dataset: Any) -> list[str]:

@@ -11,6 +11,7 @@ from mmengine.registry import TRANSFORMS
 from mmext.data.legends import Legend, find_legend
 from mmext.data.masked_images import MaskedImage, count_pixels, is_binary, region_counts
 from mmext.data.masks import IGNORE, WHITE
+from mmext.engine.transforms import check_arguments
 
 
 @TRANSFORMS.register_module()
@@ -25,7 +26,13 @@ class LoadLabelMap:
     legend = Legend.of(range(1, IGNORE))
     binary = False
 
+    def __init__(self, reduce_zero_label: bool | None = None, **arguments: Any) -> None:
+        check_arguments("LoadAnnotations", arguments)
+        self.reduce_zero_label = reduce_zero_label
+
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
+        if self.reduce_zero_label not in (None, results["reduce_zero_label"]):
+            raise ValueError("Set reduce_zero_label on the data set, not on LoadAnnotations.")
         mask = self.masked_image(results).read(self.legend).astype(np.uint8)  # -1 becomes IGNORE
         return dict(results, gt_seg_map=_renamed(results)[mask], seg_fields=["gt_seg_map"])
 

@@ -17,17 +17,14 @@ def run(folder: Path, identities: int = 40, epochs: int = 4, iterations: int = 2
     write_market_layout(data / "Market-1501-v15.09.15", site=2, identities=identities, views=3)
     print(f"SpCL: loading {BACKBONE} (47 MB on first use)", flush=True)
 
-    train_set = "train_dataloader.dataset"
     runner = build_runner(
         CONFIG,
         folder / "train",
         {
             "data_root": str(data),
             "model": dict(backbone=dict(name=BACKBONE), neck=dict(in_channels=512)),
-            f"{train_set}.pipeline.1.scale": (32, 64),
-            f"{train_set}.pipeline.3": dict(crop_size=(64, 32), padding=3),
-            f"{train_set}.memory_pipeline.1.scale": (32, 64),
-            "test_dataloader.dataset.pipeline.1.scale": (32, 64),
+            "size": (64, 32),
+            "train_dataloader.dataset.pipeline.3.padding": 3,
             "train_dataloader.batch_size": 32,
             "train_dataloader.sampler.iterations": iterations,
             "default_hooks.memory": dict(k1=12, k2=4),  # an identity has only 12 pictures

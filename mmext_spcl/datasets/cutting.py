@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from mmcv.transforms import LoadImageFromFile
 from mmengine.dataset import Compose
 
@@ -14,17 +15,17 @@ def cut_boxes(pipelines: Sequence[Compose], crops: Iterable[Crop]) -> None:
     """Have the pipelines load each sample's ``box``, if any of ``crops`` has one."""
     if not (boxed := [crop for crop in crops if crop.box]):
         return
-    load = _LoadCrop(Cutter(boxed))
+    cut = Cutter(boxed)
     for steps in (pipeline.transforms for pipeline in pipelines if pipeline.transforms):
-        if not isinstance(steps[0], LoadImageFromFile | LoadPicture | _LoadCrop):
+        if not isinstance(steps[0], LoadImageFromFile | LoadPicture):
             raise ValueError("To crop frames, the pipeline must start with LoadImageFromFile.")
-        steps[0] = load
+        steps[0] = _LoadCrop(cut, steps[0].to_float32)
 
 
-class _LoadCrop:
-    def __init__(self, cut: Cutter) -> None:
+class _LoadCrop(LoadPicture):
+    def __init__(self, cut: Cutter, to_float32: bool) -> None:
+        super().__init__(to_float32)
         self.cut = cut
 
-    def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
-        image = self.cut(Crop(results["img_path"], box=results["box"]))
-        return dict(results, img=image, img_shape=image.shape[:2], ori_shape=image.shape[:2])
+    def read(self, results: dict[str, Any]) -> np.ndarray:
+        return self.cut(Crop(results["img_path"], box=results["box"]))

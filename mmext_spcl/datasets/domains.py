@@ -4,7 +4,7 @@ import hashlib
 import os
 from collections.abc import Iterator, Sequence
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from mmdet.registry import DATASETS
@@ -12,23 +12,8 @@ from mmengine.dataset import Compose
 from torch.utils.data import Dataset
 
 from mmext.data.crops import Crop
-from mmext.seeding import seeded
+from mmext.seeding import Draw
 from mmext_spcl.datasets.cutting import cut_boxes
-
-
-class Draw(NamedTuple):
-    """A picture to train on.
-
-    Attributes:
-        picture: Its index in the data set.
-        seed: Alone decides the augmentation, which is thus the same for any number of workers
-            and after a resume.
-        peers: The index at this place of the batch in each process, this one included.
-    """
-
-    picture: int
-    seed: int
-    peers: list[int]
 
 
 class Domain:
@@ -71,8 +56,8 @@ class Domain:
 class SpCLDataset(Dataset):
     """The source's pictures followed by the target's, each with its row in the hybrid memory.
 
-    An item is either an index, for the picture through ``memory_pipeline``, or a ``Draw``, for
-    the picture through ``pipeline``. No pseudo-label passes through here.
+    A plain index gives the image through ``memory_pipeline``, and a ``Draw`` through ``pipeline``.
+    No pseudo-label passes through here.
 
     Args:
         pipeline: The training transforms.
@@ -112,9 +97,12 @@ class SpCLDataset(Dataset):
         )
         self.paths = np.concatenate([self.source.paths, self.target.paths])
         self.pipeline, self.memory_pipeline = Compose(pipeline), Compose(memory_pipeline)
-        crops = chain(self.source.crops(), self.target.crops())
-        cut_boxes([self.pipeline, self.memory_pipeline], crops)
+        cut_boxes([self.pipeline, self.memory_pipeline], map(self.crop, range(len(self))))
         self.metainfo: dict[str, Any] = {}
+
+    def crop(self, index: int) -> Crop:
+        sources = len(self.source)
+        return self.source.crop(index) if index < sources else self.target.crop(index - sources)
 
     @property
     def pictures(self) -> list[str]:
@@ -123,7 +111,7 @@ class SpCLDataset(Dataset):
 
     def data_infos(self) -> Iterator[dict[str, Any]]:
         """Yield what training knows of each crop, which a resumed run must find unchanged."""
-        crops = chain(self.source.crops(), self.target.crops())
+        crops = map(self.crop, range(len(self)))
         cameras = chain(self.source.cameras, self.target.cameras)
         for crop, camera, row in zip(crops, cameras, self.memory_rows, strict=True):
             yield dict(
@@ -151,23 +139,20 @@ class SpCLDataset(Dataset):
 
     def preview(self, index: int) -> dict[str, Any]:
         """Return an image as training augments it, with the only label that training knows."""
-        item = self[Draw(index, seed=index, peers=[index])]
+        item = self[Draw(index, peers=[index])]
         name = f"source identity {self.memory_rows[index]}" if index < len(self.source) else None
         item["data_samples"].set_metainfo(dict(identity=name))
         return item
 
-    def __getitem__(self, item: int | Draw) -> dict[str, Any]:
-        index = item.picture if isinstance(item, Draw) else item
-        is_source = index < len(self.source)
-        crop = self.source.crop(index) if is_source else self.target.crop(index - len(self.source))
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        crop = self.crop(index)
         sample = dict(
             img_path=crop.path,
             box=crop.box,
             gt_label=-1,
             memory_row=int(self.memory_rows[index]),
-            is_source=is_source,
+            is_source=index < len(self.source),
         )
-        if not isinstance(item, Draw):
+        if not isinstance(index, Draw):
             return self.memory_pipeline(sample)
-        with seeded(item.seed):
-            return self.pipeline({**sample, "peer_rows": self.memory_rows[item.peers].tolist()})
+        return self.pipeline({**sample, "peer_rows": self.memory_rows[index.peers].tolist()})

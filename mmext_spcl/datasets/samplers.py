@@ -6,8 +6,9 @@ import numpy as np
 from mmdet.registry import DATA_SAMPLERS
 from mmengine.dist import get_dist_info, sync_random_seed
 
+from mmext.seeding import Draw
 from mmext_spcl.core.sampling import identity_batches
-from mmext_spcl.datasets.domains import Draw, SpCLDataset
+from mmext_spcl.datasets.domains import SpCLDataset
 
 
 @DATA_SAMPLERS.register_module()

@@ -146,6 +146,8 @@ class HybridMemoryHook(Hook):
             raise ValueError("model.domain_bn=True needs both a source and a target.")
         if self.oracle and dataset.target.identities is None:
             raise ValueError("oracle=True needs the true identity of every target picture.")
+        size = tuple(dataset[0]["inputs"].shape[-2:])
+        runner.logger.info(f"Crops are resized to the height and width {size}; size sets them.")
         runner.logger.info(
             f"Total batch: {batches.total} pictures per domain, in BN groups of "
             f"{model.bn_group_size}. Memory: {dataset.source_classes} source classes and "

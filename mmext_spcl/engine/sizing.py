@@ -10,11 +10,11 @@ from mmengine import Config
 from mmengine.logging import print_log
 from mmengine.registry import DATASETS
 
+from mmext.config.files import written_in_children
+from mmext.config.sections import joined, scoped_sections, sections
 from mmext.data.crops import Crop
 from mmext.data.masks import upright_size
-from mmext.engine.config_files import written_in_children
 from mmext.engine.patches import overrides_of
-from mmext.engine.sections import joined, scoped_sections, sections
 from mmext.engine.settings import placing, settling
 
 Size = tuple[int, int]

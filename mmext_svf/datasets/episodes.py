@@ -17,7 +17,7 @@ from mmext.data.images import read_image
 from mmext.data.masked_images import UNLABELLED, region_counts
 from mmext.data.masks import IGNORE
 from mmext.messages import name_some
-from mmext.seeding import seeded
+from mmext.seeding import Draw, seeded
 from mmext_svf.datasets.collection import Collection
 from mmext_svf.datasets.transforms import as_sample
 
@@ -31,8 +31,6 @@ class _SplitDataset(Dataset):
         novel_images: What training does with pictures that show a novel class: ``drop`` them, as
             BAM does, or keep them with that class as ``background``, as PFENet does.
     """
-
-    takes_seeds = True
 
     def __init__(
         self,
@@ -101,11 +99,9 @@ class BaseClassDataset(_SplitDataset):
         base = self.images.base
         return region_counts(self.images.names(base), self.images.pixels[self.indices][:, base])
 
-    def __getitem__(self, item: int | tuple[int, int]) -> dict[str, Any]:
-        position, seed = item if isinstance(item, tuple) else (item, item)
+    def __getitem__(self, position: int) -> dict[str, Any]:
         index = self.indices[position]
-        with seeded(seed):
-            return self._load(index, self.base_labels[self.images.read_mask(index)])
+        return self._load(index, self.base_labels[self.images.read_mask(index)])
 
 
 @dataclass(frozen=True)
@@ -123,8 +119,8 @@ class Episode:
 class EpisodeDataset(_SplitDataset):
     """Episodes of the base classes for ``train``, and of the novel classes otherwise.
 
-    An item is an index, or an (index, seed) pair that replaces ``seed``. These two alone decide
-    the class, the supports and the augmentation.
+    The index and ``seed``, which that of a ``Draw`` replaces, alone decide the class, the supports
+    and the augmentation.
 
     Args:
         shots: Supports per episode.
@@ -214,8 +210,8 @@ class EpisodeDataset(_SplitDataset):
         supports = rng.choice(pool[pool != query], self.shots, replace=False).tolist()
         return Episode(int(query), label, supports, shown, int(rng.integers(2**32)))
 
-    def __getitem__(self, item: int | tuple[int, int]) -> dict[str, Any]:
-        episode = self.episode(*item) if isinstance(item, tuple) else self.episode(item)
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        episode = self.episode(index, index.seed if isinstance(index, Draw) else None)
         truth = self._binary(episode.query, episode.label)
         with seeded(episode.seed):
             query = self._load(episode.query, truth.copy())
@@ -227,7 +223,7 @@ class EpisodeDataset(_SplitDataset):
             metainfo=dict(
                 {key: query[key] for key in meta if key in query},
                 class_name=self.images.classes[episode.label - 1],
-                episode=item[0] if isinstance(item, tuple) else item,
+                episode=int(index),
                 base_label=int(self.base_labels[episode.label]),
                 support_paths=[support["img_path"] for support in supports],
             )

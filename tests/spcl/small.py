@@ -26,14 +26,11 @@ BEYOND = {
 
 
 def quick(data_root, **more):
-    train_set = "train_dataloader.dataset"
     return {
         "data_root": str(data_root),
         "model": dict(backbone=BACKBONE, neck=dict(in_channels=16), bn_group_size=4),
-        f"{train_set}.pipeline.1.scale": (16, 32),
-        f"{train_set}.pipeline.3": dict(crop_size=(32, 16), padding=2),
-        f"{train_set}.memory_pipeline.1.scale": (16, 32),
-        "test_dataloader.dataset.pipeline.1.scale": (16, 32),
+        "size": (32, 16),
+        "train_dataloader.dataset.pipeline.3.padding": 2,
         "train_dataloader.batch_size": 8,
         "train_dataloader.sampler.iterations": 2,
         "default_hooks.memory": dict(k1=6, k2=2),
