@@ -110,7 +110,7 @@ def test_a_checkpoint_carries_the_shape_to_tests_and_inference(tmp_path, people)
     assert next(iter(runner.test_dataloader))["inputs"].shape[-2:] == (32, 32)
     for options, expected in (
         ({}, (32, 32)),
-        (dict(cfg_options={"size": (48, 16)}), (48, 16)),
+        (dict(overrides={"size": (48, 16)}), (48, 16)),
     ):
         inferencer, seen = ReIDInferencer(weights, **options), []
         inferencer.model.backbone.register_forward_pre_hook(lambda _, x, s=seen: s.append(x[0]))
