@@ -30,8 +30,6 @@ def carry_size(cfg: Config) -> None:
     """Give a ``size`` in numbers to each step that has not been given its own."""
     if "pipeline_size" not in cfg.get("linked", {}) or isinstance(cfg.size, dict):
         return
-    if idle := {"pipeline_size", "resize"} & {p.partition(".")[0] for p in overrides_of(cfg)}:
-        raise ValueError(f"{min(idle)} is no option of this config. Did you mean size?")
     size = _pair(cfg.size)
     for step, key, follows in [*_sized_steps(cfg)]:
         if follows:
