@@ -5,7 +5,9 @@ from importlib.util import find_spec
 from typing import Any
 
 from mmengine.registry import Registry
+from torch import nn
 
+from mmext.backbones.channels import with_channels
 from mmext.config.sections import TOOLBOXES
 
 
@@ -25,3 +27,11 @@ def registered(root: Registry, name: object, scope: str) -> Any:
         return None
     own.import_from_location()
     return own.module_dict.get(name) or root.module_dict.get(name)
+
+
+def sized(
+    section: dict[str, Any], registry: Registry, backbone: nn.Module, every: bool = False
+) -> dict[str, Any]:
+    """``with_channels`` for a section that ``registry`` will build."""
+    kind = registry.get(name) if isinstance(name := section.get("type"), str) else name
+    return with_channels(section, kind, backbone, every)

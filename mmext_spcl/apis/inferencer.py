@@ -138,7 +138,7 @@ class ReIDInferencer(Inferencer):
 
     def export(self, path: Path) -> float:
         """Write the embedder as ONNX: ``images`` to unit ``features``."""
-        with source_domain(self.model, self.model.test_domain == "source"):
+        with source_domain(self.model.test_domain == "source"):
             inputs = dict(images=self.random_images())
             return export_onnx(Normalised(self.model), inputs, "features", path, {})
 

@@ -3,12 +3,15 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
+
+_AS_SOURCE = ContextVar("as_source", default=False)
 
 
 class GroupedBatchNorm(_BatchNorm):
@@ -26,7 +29,6 @@ class GroupedBatchNorm(_BatchNorm):
         for name, tensor in layer.state_dict(keep_vars=True).items():
             setattr(self, name, tensor)
         self.group_size = group_size
-        self.as_source = False
         if domain_specific:
             self.source = GroupedBatchNorm(copy.deepcopy(layer), group_size)
         self.train(layer.training)
@@ -34,7 +36,7 @@ class GroupedBatchNorm(_BatchNorm):
     def forward(self, x: Tensor) -> Tensor:
         source = getattr(self, "source", None)
         if not self.training:
-            return source(x) if source and self.as_source else super().forward(x)
+            return source(x) if source and _AS_SOURCE.get() else super().forward(x)
         layers = [source, self] if source else [self]
         if len(x) % (self.group_size * len(layers)):
             raise ValueError(
@@ -86,13 +88,16 @@ def copy_to_source(root: nn.Module) -> None:
 
 
 @contextmanager
-def source_domain(root: nn.Module, enabled: bool = True) -> Iterator[None]:
-    """Use the source domain's BN in eval mode, where the target's is the default."""
-    layers = [module for module in root.modules() if isinstance(module, GroupedBatchNorm)]
-    for layer in layers:
-        layer.as_source = enabled
+def source_domain(enabled: bool = True) -> Iterator[None]:
+    """In this thread, have eval mode use the source domain's BN instead of the target's."""
+    token = _AS_SOURCE.set(enabled)
     try:
         yield
     finally:
-        for layer in layers:
-            layer.as_source = False
+        _AS_SOURCE.reset(token)
+
+
+def is_source(test_domain: str) -> bool:
+    if test_domain not in ("target", "source"):
+        raise ValueError(f"test_domain must be 'target' or 'source'; got '{test_domain}'.")
+    return test_domain == "source"

@@ -36,7 +36,7 @@ def embed_memory_rows(model: SpCL, dataset: SpCLDataset, like: DataLoader) -> Te
             worker_init_fn=like.worker_init_fn,
             collate_fn=default_collate,
         )
-        with source_domain(model, is_source):
+        with source_domain(is_source):
             for batch in with_progress(loader, "Filling the memory"):
                 batch = model.data_preprocessor(batch)
                 rows = [sample.memory_row for sample in batch["data_samples"]]

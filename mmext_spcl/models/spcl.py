@@ -10,10 +10,11 @@ from mmdet.structures import ReIDDataSample
 from mmengine.dist import all_gather
 from torch import Tensor
 
+from mmext.engine.registries import sized
 from mmext.io.weights import WeightMismatchError
 from mmext.messages import name_some
 from mmext_spcl.core.checkpoint import fit_to, from_authors
-from mmext_spcl.core.norms import copy_to_source, group_batch_norms, source_domain
+from mmext_spcl.core.norms import copy_to_source, group_batch_norms, is_source, source_domain
 
 
 @MODELS.register_module()
@@ -39,11 +40,11 @@ class SpCL(BaseReID):
         domain_bn: bool = False,
         test_domain: str = "target",
     ) -> None:
-        if test_domain not in ("target", "source"):
-            raise ValueError(f"test_domain must be 'target' or 'source'; got '{test_domain}'.")
+        is_source(test_domain)  # a slip must not wait for the first test
+        network = MODELS.build(backbone)
         super().__init__(
-            MODELS.build(backbone),
-            MODELS.build(neck),
+            network,
+            MODELS.build(sized(neck, MODELS, network)),
             data_preprocessor=MODELS.build(data_preprocessor),
         )
         self.memory = MODELS.build(memory)
@@ -91,7 +92,7 @@ class SpCL(BaseReID):
         self, inputs: Tensor, data_samples: list[ReIDDataSample] | None = None
     ) -> list[ReIDDataSample]:
         """Give each sample its unit embedding as ``pred_feature``."""
-        with source_domain(self, self.test_domain == "source"):
+        with source_domain(is_source(self.test_domain)):
             features = self.extract_feat(inputs)
         data_samples = data_samples or [ReIDDataSample() for _ in features]
         for sample, feature in zip(data_samples, features, strict=True):

@@ -19,13 +19,13 @@ from mmext.io.checkpoints import StrPath
 from mmext.io.onnx import export_onnx
 from mmext.io.shipped import CONFIGS
 from mmext.messages import name_some
+from mmext_svf.core.canvas import as_sample
 from mmext_svf.core.heads import Supports
 from mmext_svf.core.labelling import label_map
 from mmext_svf.core.layers import Factored
 from mmext_svf.core.matching import AveragePool, resize
 from mmext_svf.core.ridge import RidgeHead
 from mmext_svf.core.svf import merge_svf
-from mmext_svf.datasets.transforms import as_sample
 
 TRAINING_FREE = CONFIGS / "svf/own/ridge_dinov2-s_own.py"
 Examples = Sequence[tuple[Source, Source]]

@@ -18,8 +18,8 @@ from mmext.data.masked_images import UNLABELLED, region_counts
 from mmext.data.masks import IGNORE
 from mmext.messages import name_some
 from mmext.seeding import Draw, seeded
+from mmext_svf.core.canvas import as_sample
 from mmext_svf.datasets.collection import Collection
-from mmext_svf.datasets.transforms import as_sample
 
 
 class _SplitDataset(Dataset):

@@ -75,7 +75,7 @@ def test_grouped_bn_is_four_devices_with_plain_bn(domain_specific):
     assert_close(net[0].weight.grad, sum(r[0].weight.grad for r in replicas))
     assert_close(net[1].weight.grad, sum(r[1].weight.grad for r in replicas[-4:]))
     assert_close(net.eval()(images), replicas[-4].eval()(images))
-    with source_domain(net):
+    with source_domain():
         assert_close(net(images), replicas[0].eval()(images))
     with pytest.raises(ValueError, match="no multiple of the BN group size, 16"):
         net.train()(images[:8])

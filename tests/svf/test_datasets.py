@@ -9,8 +9,9 @@ from PIL import Image
 
 from mmext.data import masked_images
 from mmext_app.demo.scenes import CLASSES
+from mmext_svf.core.canvas import as_sample
 from mmext_svf.datasets import Coco20i, Fss1000, OwnMasks, Pascal5i
-from mmext_svf.datasets.transforms import FitToCanvas, ForegroundCrop, as_sample
+from mmext_svf.datasets.transforms import FitToCanvas, ForegroundCrop
 from tests import exports
 from tests.helpers import lay_out
 from tests.svf.layouts import write_coco, write_fss, write_pascal

@@ -16,9 +16,10 @@ from mmext_app.demo import svf
 from mmext_app.demo.scenes import CLASSES, write_masks
 from mmext_app.main import app
 from mmext_svf.core.backbones import FewShotResNet
+from mmext_svf.core.canvas import as_sample
 from mmext_svf.core.heads import Prediction
 from mmext_svf.core.scores import iou, overlap
-from mmext_svf.datasets.transforms import FitToCanvas, as_sample
+from mmext_svf.datasets.transforms import FitToCanvas
 from tests.helpers import assert_same_tensors, load_config, make_runner, run_script
 from tests.svf.oracles import assert_moved_by_gradients, counted_scores
 from tests.svf.small import BAM, OWN, PSPNET, quick
