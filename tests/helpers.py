@@ -3,7 +3,6 @@ import multiprocessing
 import socket
 import subprocess
 import sys
-import uuid
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -38,9 +37,7 @@ def load_config(name, overrides=None):
 
 def make_runner(name, work_dir, overrides=None):
     """Build a shipped config's runner the way the toolboxes' scripts do."""
-    # Loggers are shared by name, which would otherwise be unique only to the second.
-    place = {"work_dir": str(work_dir), "experiment_name": uuid.uuid4().hex}
-    return RUNNERS.build(load_config(name, {**place, **(overrides or {})}))
+    return RUNNERS.build(load_config(name, {"work_dir": str(work_dir), **(overrides or {})}))
 
 
 def convert(source, target):

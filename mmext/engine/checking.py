@@ -17,7 +17,7 @@ from tqdm import tqdm
 from mmext.config.sections import sections
 from mmext.data.images import read_image
 from mmext.data.rendering import RunRendering
-from mmext.engine.runner import MMExtRunner
+from mmext.engine.loaders import build_loader
 from mmext.engine.samples import draw_sample, draw_sheet
 from mmext.engine.settings import resolve
 from mmext.io.results import new_results, write_csv
@@ -81,7 +81,7 @@ def _check(cfg: Config, split: str, rendering: RunRendering, sheet: Path) -> Spl
     in_process = dict(num_workers=0, persistent_workers=False, pin_memory=False)
     try:
         settings = rendering.share({**cfg[f"{split}_dataloader"], **in_process})
-        loader = MMExtRunner.build_dataloader(settings, seed=0)
+        loader = build_loader(settings, seed=0)
         dataset: Any = loader.dataset
         report = SplitReport(classes=getattr(dataset, "class_counts", dict)())
     except ManyProblems as error:

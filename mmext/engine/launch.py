@@ -38,14 +38,14 @@ def run_toolbox_script(script: Literal["train", "test"], args: Sequence[str]) ->
     tool = _load(path)
     if cfg.get("runner_type") == "MMExtRunner":
         from mmext.engine.overrides import OverridesAction, with_overrides
+        from mmext.engine.patches import adapt_script
         from mmext.engine.runner import MMExtRunner
 
         parser = ArgumentParser(script, add_help=False, allow_abbrev=False)
         parser.add_argument("--cfg-options", nargs="+", action=OverridesAction)
         with_overrides(cfg.to_dict(), parser.parse_known_args(args)[0].cfg_options)  # to check them
 
-        tool.DictAction = OverridesAction
-        tool.Runner = MMExtRunner  # mmseg's test script does not look at runner_type
+        adapt_script(tool, MMExtRunner, OverridesAction)
         args = _with_option(_resume_as_option(list(args), config), f"job={script}")
     sys.argv = [str(path), *args]
     try:

@@ -37,7 +37,6 @@ def load_strictly(runner: Runner, checkpoint: Any, source: str, new_heads: bool 
         state = _with_new_heads(runner, state)
     load_weights(model, state, source)
     start_averages(runner, again=True)
-    runner._has_loaded = True
     runner.logger.info(f"Loaded {len(state)} tensors from {source}")
 
 

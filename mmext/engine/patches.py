@@ -1,14 +1,17 @@
-"""The faults of mmengine that only a patch reaches."""
+"""Every place where we patch mmengine, a toolbox's script or a loader, each with its reason."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, wraps
+from itertools import islice
 from typing import Any
 
 from mmengine import Config
 from mmengine.device import utils as device_utils
 from mmengine.registry import Registry
+from mmengine.runner import Runner
+from torch.utils.data import DataLoader
 
 from mmext.config.sections import joined
 
@@ -20,6 +23,53 @@ _LOOK_UP: ContextVar[LookUp | None] = ContextVar("look_up", default=None)
 def use_cpu() -> None:
     """mmengine picks its device on import, and no variable hides Apple's GPU from it."""
     device_utils.DEVICE = "cpu"
+
+
+def adapt_script(script: Any, runner: type[Runner], overrides: type) -> None:
+    """mmseg's test script ignores ``runner_type``, and every script alters paths in options."""
+    script.Runner, script.DictAction = runner, overrides
+
+
+def take_over_loading(runner: Runner) -> bool:
+    """Keep a plain Runner from loading ``load_from``, where it only warns of a mismatch.
+
+    Returns:
+        Whether it had still to load.
+    """
+    had_loaded, runner._has_loaded = runner._has_loaded, True
+    return not had_loaded
+
+
+class Uncopied:
+    """Passes through mmengine's deep copy of a dataloader config as the data set itself."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return self.dataset
+
+
+def skip_batches(loader: DataLoader, count: int) -> None:
+    """Have the next pass leave out its first batches, without loading them."""
+    # DataLoader refuses this assignment, and a new loader would leave its holders with the old.
+    vars(loader)["batch_sampler"] = _LateStart(loader.batch_sampler, count)
+
+
+class _LateStart:
+    def __init__(self, batches: Any, skipped: int) -> None:
+        self._batches = batches
+        self._skipped = skipped
+
+    def __iter__(self) -> Iterator[Any]:
+        skipped, self._skipped = self._skipped, 0
+        yield from islice(self._batches, skipped, None)
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._batches, name)
 
 
 @contextmanager

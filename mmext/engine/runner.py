@@ -4,6 +4,7 @@ import copy
 import signal
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,6 @@ from mmengine.optim import OptimWrapper
 from mmengine.registry import RUNNERS, DefaultScope
 from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch import nn
-from torch.utils.data import DataLoader
 
 from mmext.compat import HAS_FUSED_CPU_OPTIMIZERS
 from mmext.config.sections import sections
@@ -22,24 +22,16 @@ from mmext.data.rendering import RunRendering
 from mmext.engine import record
 from mmext.engine.amp import fit_amp_to_device
 from mmext.engine.averaging import call_other_hooks, start_averages
-from mmext.engine.data import build_dataset
 from mmext.engine.guard import check_weights
+from mmext.engine.loaders import build_loader
 from mmext.engine.loading import load_strictly, load_to_resume, read_for_all_ranks
-from mmext.engine.options import check_options, naming_unknown_arguments
+from mmext.engine.options import naming_unknown_arguments
+from mmext.engine.patches import skip_batches
 from mmext.engine.printable import PrintableConfig
-from mmext.engine.ranks import collect_in_memory, from_first_rank, join_processes, on_every_rank
+from mmext.engine.ranks import collect_in_memory, from_first_rank, on_every_rank
 from mmext.engine.resuming import save_after_step
-from mmext.engine.schedule import check_loop
-from mmext.engine.settings import settle_from_data, settle_values
-from mmext.engine.start import (
-    Start,
-    carry_over,
-    check_same_data,
-    checkpoint_folder,
-    find_start,
-    prepare_to_resume,
-)
-from mmext.engine.stopping import Termination, skip_batches
+from mmext.engine.start import Start, checked_start, checkpoint_folder
+from mmext.engine.stopping import Termination
 from mmext.engine.wrapping import (
     bare_model,
     check_sync_bn,
@@ -50,6 +42,8 @@ from mmext.engine.wrapping import (
 from mmext.io.checkpoints import latest_checkpoint, trusting
 from mmext.io.weights import init_training_free
 from mmext.io.writing import locked, written_whole
+
+_BUILT = count()
 
 
 @RUNNERS.register_module()
@@ -63,14 +57,22 @@ class MMExtRunner(Runner):
         epoch_steps: The finished steps of the current epoch, those before a resume included.
     """
 
+    build_dataloader = staticmethod(build_loader)
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.start = Start()
         self.epoch_steps = 0
         self._rendering = RunRendering.of({})
         self._training = False
         self._termination = Termination()
-        self._samples: record.Samples | None = None
+        self._loaded = False
         self._record: dict[str, Any] = {}
+        # mmengine would give runners that start in one second the same logger and message hub.
+        if number := next(_BUILT):
+            filename = getattr(kwargs.get("cfg"), "filename", None) or "run"
+            kwargs["experiment_name"] = (
+                f"{kwargs.get('experiment_name') or Path(filename).stem}_{number}"
+            )
         super().__init__(*args, **kwargs)
 
     @classmethod
@@ -78,46 +80,17 @@ class MMExtRunner(Runner):
         cfg = PrintableConfig.copy_of(cfg)
         job = cfg.pop("job", None)
         with _own_options(cfg), ExitStack() as locks:
-            start, loader, samples = cls.check_start(cfg, trains=job != "test")
+            start = checked_start(cfg, trains=job != "test")
             if job == "train":
                 _lock(locks, cfg.work_dir, checkpoint_folder(cfg))
             runner = super().from_cfg(cfg)
-        runner.start, runner._samples = start, samples
+        runner.start = start
         runner._rendering = RunRendering.continuing(cfg, start.checkpoint)
         for name in ("_train_dataloader", "_val_dataloader", "_test_dataloader"):
             setattr(runner, name, runner._rendering.share(getattr(runner, name)))
-        if loader is not None:
-            runner._train_dataloader = loader
+        if start.loader is not None:
+            runner._train_dataloader = start.loader
         return runner
-
-    @classmethod
-    def check_start(
-        cls, cfg: Config, trains: bool = True
-    ) -> tuple[Start, DataLoader | None, record.Samples | None]:
-        """Settle ``cfg`` in place, and refuse its mistakes or a changed run. Nothing is written.
-
-        Returns:
-            Where it starts from and, if that had to be compared, the training data.
-        """
-        settle_values(cfg)
-        join_processes(cfg)
-        start = find_start(cfg, trains and bool(cfg.get("train_cfg")))
-        check_options(cfg, start.config())
-        if trains:
-            check_loop(cfg)
-        carry_over(cfg, start, trains)
-        earlier = start.config() if start.resumes or not trains else {}
-        on_every_rank(lambda: settle_from_data(cfg, earlier))
-        rendering = RunRendering.continuing(cfg, start.checkpoint)
-        if not start.resumes:
-            return start, None, None
-        on_every_rank(lambda: prepare_to_resume(cfg, start))
-        seed, per_rank = cfg.randomness.seed, cfg.randomness.get("diff_rank_seed", False)
-        with _own_scope(cfg):
-            loader = cls.build_dataloader(rendering.share(cfg.train_dataloader), seed, per_rank)
-        samples = from_first_rank(lambda: record.training_samples(loader.dataset))
-        on_every_rank(lambda: check_same_data(cfg, start, loader, samples))
-        return start, loader, samples
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
         if self.cfg.get("sync_bn"):
@@ -132,17 +105,10 @@ class MMExtRunner(Runner):
     def _maybe_compile(self, target: str) -> None:
         options = self.cfg.get("compile")
         if options is True or isinstance(options, dict):
-            count = compile_blocks(bare_model(self), {} if options is True else options)
-            self.logger.info(f"{count} blocks compile on first use, so the first steps are slow.")
+            blocks = compile_blocks(bare_model(self), {} if options is True else options)
+            self.logger.info(f"{blocks} blocks compile on first use, so the first steps are slow.")
         elif options:
             raise ValueError(f"compile must be True or torch.compile's options; got {options!r}.")
-
-    @staticmethod
-    def build_dataloader(dataloader: Any, *args: Any, **kwargs: Any) -> DataLoader:
-        if isinstance(dataloader, dict) and isinstance(dataloader["dataset"], dict):
-            dataset = on_every_rank(lambda: build_dataset(dataloader))
-            dataloader = {**dataloader, "dataset": _Uncopied(dataset)}
-        return Runner.build_dataloader(dataloader, *args, **kwargs)
 
     def build_train_loop(self, loop: Any) -> Any:
         if not self.start.resumes:
@@ -183,7 +149,7 @@ class MMExtRunner(Runner):
             return super().test()
 
     def _check_latest(self) -> None:
-        if self.start.follows_folder and not self._has_loaded:
+        if self.start.follows_folder and not self._loaded:
             latest = latest_checkpoint(checkpoint_folder(self.cfg))
             if latest and str(latest) != self.start.source:
                 raise FileExistsError(
@@ -212,12 +178,14 @@ class MMExtRunner(Runner):
 
     def _prepare_training(self) -> None:
         loader = self.train_dataloader
-        samples = self._samples or from_first_rank(lambda: record.training_samples(loader.dataset))
+        samples = self.start.samples or from_first_rank(
+            lambda: record.training_samples(loader.dataset)
+        )
         if self.cfg.get("train_dataloader"):
             made = from_first_rank(lambda: record.make_record(self.cfg, loader, samples))
             # A resumed run started from what its first part did.
             self._record = {**made, "files": {**made["files"], **self._record.get("files", {})}}
-        self._samples = None
+        self.start.samples = None
         for each in (loader, *([self.val_dataloader] if self.val_loop else [])):
             self._termination.spare_workers(each)
         if self.epoch_steps:
@@ -247,14 +215,14 @@ class MMExtRunner(Runner):
             broadcast(tensor)
 
     def load_or_resume(self) -> None:
-        if not self._has_loaded:
+        if not self._loaded:
             if self.start.resumes and self._training:
                 self.resume(self.start.source)
             elif source := self.cfg.get("load_from") or self.start.source:
                 load_strictly(self, self._read(source), source, new_heads=self._training)
             elif not self.cfg.get("train_cfg"):
                 init_training_free(bare_model(self))
-        self.start.checkpoint = None
+        self._loaded, self.start.checkpoint = True, None
         start_averages(self)
 
     def resume(self, filename: Any, *args: Any, **kwargs: Any) -> None:
@@ -268,6 +236,7 @@ class MMExtRunner(Runner):
         checkpoint = self._read(filename)
         load = load_to_resume if self._training and self.start.resumes else load_strictly
         load(self, checkpoint, filename)
+        self._loaded = True
         return checkpoint
 
     def _read(self, source: str) -> Any:
@@ -314,13 +283,3 @@ def _lock(stack: ExitStack, *folders: Any) -> None:
                 stack.enter_context(locked(folder))
 
     from_first_rank(lock_all)
-
-
-class _Uncopied:
-    """Passes through mmengine's deep copy of a dataloader config as the data set itself."""
-
-    def __init__(self, dataset: Any) -> None:
-        self.dataset = dataset
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
-        return self.dataset

@@ -7,13 +7,25 @@ from typing import Any
 
 from mmengine import Config
 from mmengine.logging import HistoryBuffer
+from mmengine.registry import DefaultScope
 from torch.utils.data import DataLoader
 
 from mmext.config.sections import sections
+from mmext.data.rendering import RunRendering
 from mmext.engine.comparison import changed_data, changed_settings
+from mmext.engine.loaders import build_loader
 from mmext.engine.loading import read_for_all_ranks
-from mmext.engine.ranks import from_first_rank
-from mmext.engine.record import Samples, keep_classes, read_data_as_before, record_of
+from mmext.engine.options import check_options
+from mmext.engine.ranks import from_first_rank, join_processes, on_every_rank
+from mmext.engine.record import (
+    Samples,
+    keep_classes,
+    read_data_as_before,
+    record_of,
+    training_samples,
+)
+from mmext.engine.schedule import check_loop
+from mmext.engine.settings import settle_from_data, settle_values
 from mmext.io.checkpoints import latest_checkpoint, stored_config
 from mmext.io.unpickling import History, Inert
 
@@ -25,18 +37,46 @@ class Start:
         source: The file to resume, or else ``load_from``.
         checkpoint: What that holds.
         follows_folder: Whether the folder's latest checkpoint was asked for, found or not.
+        loader: The training data, if a resume had to compare it; and its ``samples``.
     """
 
     source: str | None = None
     checkpoint: Any = None
     resumes: bool = False
     follows_folder: bool = False
+    loader: DataLoader | None = None
+    samples: Samples | None = None
 
     def config(self) -> dict[str, Any]:
         """Return the config of the checkpoint's run. Weights may come with an unreadable one."""
         with suppress(ValueError):
             return stored_config(self.checkpoint)
         return {}
+
+
+def checked_start(cfg: Config, trains: bool = True) -> Start:
+    """Settle ``cfg`` in place, and refuse its mistakes or a changed run. Nothing is written."""
+    settle_values(cfg)
+    join_processes(cfg)
+    start = find_start(cfg, trains and bool(cfg.get("train_cfg")))
+    check_options(cfg, start.config())
+    if trains:
+        check_loop(cfg)
+    carry_over(cfg, start, trains)
+    earlier = start.config() if start.resumes or not trains else {}
+    on_every_rank(lambda: settle_from_data(cfg, earlier))
+    rendering = RunRendering.continuing(cfg, start.checkpoint)
+    if start.resumes:
+        on_every_rank(lambda: _prepare_to_resume(cfg, start))
+        seed, per_rank = cfg.randomness.seed, cfg.randomness.get("diff_rank_seed", False)
+        with DefaultScope.overwrite_default_scope(cfg.get("default_scope")):
+            loader = start.loader = build_loader(
+                rendering.share(cfg.train_dataloader), seed, per_rank
+            )
+        samples = start.samples = from_first_rank(lambda: training_samples(loader.dataset))
+        changes = changed_data(cfg, loader, samples, start.checkpoint)
+        on_every_rank(lambda: _refuse_changes(start, [*changes][:1]))
+    return start
 
 
 def find_start(cfg: Config, trains: bool = True) -> Start:
@@ -87,7 +127,7 @@ def _take_resume_option(cfg: Config) -> str | None:
     return wanted
 
 
-def prepare_to_resume(cfg: Config, start: Start) -> None:
+def _prepare_to_resume(cfg: Config, start: Start) -> None:
     """Refuse a checkpoint without training state or with other settings, and take its seed."""
     checkpoint = start.checkpoint
     needed = {"optimizer", "message_hub", *["param_schedulers"] * bool(cfg.get("param_scheduler"))}
@@ -113,10 +153,6 @@ def prepare_to_resume(cfg: Config, start: Start) -> None:
     if cfg.get("randomness", {}).get("seed") is None:
         cfg.randomness = {**cfg.get("randomness", {}), "seed": meta["seed"]}
     _refuse_changes(start, changed_settings(cfg, checkpoint))
-
-
-def check_same_data(cfg: Config, start: Start, loader: DataLoader, samples: Samples) -> None:
-    _refuse_changes(start, [*changed_data(cfg, loader, samples, start.checkpoint)][:1])
 
 
 def _refuse_changes(start: Start, changes: list[str]) -> None:

@@ -4,8 +4,7 @@ import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -59,25 +58,3 @@ class _SparedWorker:
     def _on_signal(self, *_: object) -> None:
         if not self.deferring.value:  # at exit, this is how the main process ends its workers
             os._exit(0)
-
-
-def skip_batches(loader: DataLoader, count: int) -> None:
-    """Have the next pass leave out its first batches, without loading them."""
-    # DataLoader refuses this assignment, and a new loader would leave its holders with the old.
-    vars(loader)["batch_sampler"] = _LateStart(loader.batch_sampler, count)
-
-
-class _LateStart:
-    def __init__(self, batches: Any, skipped: int) -> None:
-        self._batches = batches
-        self._skipped = skipped
-
-    def __iter__(self) -> Iterator[Any]:
-        skipped, self._skipped = self._skipped, 0
-        yield from islice(self._batches, skipped, None)
-
-    def __len__(self) -> int:
-        return len(self._batches)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._batches, name)

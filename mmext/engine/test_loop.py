@@ -6,7 +6,9 @@ from mmengine.registry import LOOPS
 from mmengine.runner import Runner, TestLoop
 
 from mmext.data.rendering import RunRendering
+from mmext.engine.loaders import build_loader
 from mmext.engine.loading import load_strictly
+from mmext.engine.patches import take_over_loading
 from mmext.engine.ranks import collect_in_memory
 from mmext.engine.runner import MMExtRunner
 from mmext.engine.settings import resolve
@@ -20,12 +22,12 @@ class StrictTestLoop(TestLoop):
     def __init__(self, runner: Runner, dataloader: Any, evaluator: Any, **kwargs: Any) -> None:
         self._start = Start()
         if not isinstance(runner, MMExtRunner):
-            if not runner._has_loaded:
-                self._start, runner._has_loaded = find_start(runner.cfg, trains=False), True
+            if take_over_loading(runner):
+                self._start = find_start(runner.cfg, trains=False)
             resolve(runner.cfg, self._start.config())
             carry_over(runner.cfg, self._start, trains=False)
             rendering = RunRendering.continuing(runner.cfg, self._start.checkpoint)
-            dataloader = MMExtRunner.build_dataloader(
+            dataloader = build_loader(
                 rendering.share(runner.cfg.get("test_dataloader", dataloader)), runner.seed
             )
         super().__init__(runner, dataloader, evaluator, **kwargs)

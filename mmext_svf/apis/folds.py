@@ -1,7 +1,6 @@
 """Training and testing over folds and episode seeds, for the papers' table."""
 
 import copy
-import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -13,6 +12,7 @@ from mmseg.registry import DATASETS
 from mmext.engine.comparison import replaced_weights
 from mmext.engine.runner import MMExtRunner
 from mmext.engine.settings import resolve
+from mmext.engine.start import checked_start
 from mmext.io.checkpoints import find_checkpoint, is_finished, trusting
 from mmext.io.writing import locked
 
@@ -40,9 +40,7 @@ def run_folds(
 
     def for_fold(fold: int, **overrides: object) -> Config:
         own = copy.deepcopy(cfg)
-        # Runners of one name would share their state.
-        place = dict(work_dir=str(work_dir / f"fold{fold}"), experiment_name=uuid.uuid4().hex)
-        own.merge_from_dict(dict(place, fold=fold, **overrides))
+        own.merge_from_dict(dict(work_dir=str(work_dir / f"fold{fold}"), fold=fold, **overrides))
         resolve(own)
         return own
 
@@ -83,7 +81,7 @@ def run_folds(
 def _needs_training(cfg: Config) -> bool:
     """Raises ValueError if the fold's folder holds another run, finished or not."""
     with trusting(cfg.get("trust_checkpoint", False)):
-        start, *_ = MMExtRunner.check_start(copy.deepcopy(cfg))
+        start = checked_start(copy.deepcopy(cfg))
     if start.resumes and (replaced := replaced_weights(cfg, start.checkpoint)):
         raise ValueError(
             f"The run in {cfg.work_dir} started from other weights than {replaced[0]} now holds. "
