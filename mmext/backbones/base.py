@@ -1,13 +1,15 @@
 """What every backbone reports, and how it gets its weights."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from mmext.backbones.factory import HEADS, pretrained_weights
 from mmext.io.checkpoints import StrPath
-from mmext.io.weights import load_weights, pretrained_weights
+from mmext.io.weights import load_weights
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -50,10 +52,13 @@ class NamedBackbone(Backbone):
     """A backbone from the factory. Its weights are random until ``init_weights``.
 
     Args:
-        name: The model with its tag, such as ``resnet50.tv_in1k``.
+        name: The model with its tag, such as ``resnet50.tv_in1k``. See ``resolve``.
         pretrained: True downloads the weights that ``name`` names. A path, URL or work directory
             is read instead. False keeps random weights.
     """
+
+    scale: Tensor
+    shift: Tensor
 
     def __init__(self, name: str, pretrained: bool | StrPath) -> None:
         super().__init__()
@@ -71,5 +76,15 @@ class NamedBackbone(Backbone):
     def read_pretrained(self) -> dict[str, Tensor]:
         """Return the weights that ``pretrained`` names, under this backbone's keys."""
         state = pretrained_weights(self.name, self.pretrained)
-        heads = ("fc.", "classifier.", "pre_logits.", "head.")
-        return {key: value for key, value in state.items() if not key.startswith(heads)}
+        return {key: value for key, value in state.items() if not key.startswith(HEADS)}
+
+    def use_normalisation(self, settings: Mapping[str, Any]) -> None:
+        """Take ``mean`` and ``std`` from timm's settings, for ``normalise`` to convert to."""
+        self.mean, self.std = tuple(settings["mean"]), tuple(settings["std"])
+        values = torch.tensor([self.mean, self.std, IMAGENET_MEAN, IMAGENET_STD])
+        mean, std, usual_mean, usual_std = values.view(4, 3, 1, 1)
+        self.register_buffer("scale", usual_std / std, persistent=False)
+        self.register_buffer("shift", (usual_mean - mean) / std, persistent=False)
+
+    def normalise(self, images: Tensor) -> Tensor:
+        return images * self.scale + self.shift

@@ -22,7 +22,10 @@ def read_download(url: str, read: Callable[[Path], T]) -> T:
 
     A server may end a file early, or send a page in its place, with no error. So a file that
     ``read`` finds damaged leaves the cache, and one from an earlier time is fetched once more.
+    ``hf://OWNER/REPOSITORY/FILE`` is a file on the Hugging Face hub, which has its own cache.
     """
+    if url.startswith("hf://"):
+        return read(_from_hub(url))
     digest, name = hashlib.sha256(url.encode()), PurePosixPath(urlparse(url).path).name
     path = Path(torch.hub.get_dir(), "checkpoints", f"{digest.hexdigest()[:8]}-{name}")
     with suppress(FileNotFoundError, DamagedError):
@@ -38,6 +41,16 @@ def read_download(url: str, read: Callable[[Path], T]) -> T:
         except DamagedError:
             path.unlink()
             raise DamagedError(f"The download of {url} was cut off, or is no checkpoint.") from None
+
+
+def _from_hub(url: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    parts = url.removeprefix("hf://").split("/", 2)
+    if len(parts) < 3 or not all(parts):
+        raise ValueError(f"{url} names no file on the hub: write hf://OWNER/REPOSITORY/FILE.")
+    with downloading(url, "the option that holds this URL"):
+        return Path(hf_hub_download("/".join(parts[:2]), parts[2]))
 
 
 @contextmanager

@@ -8,7 +8,6 @@ from typing import Any
 from torch import Tensor, nn
 
 from mmext.io.checkpoints import StrPath, meta_of, read_checkpoint
-from mmext.io.hub import downloading
 from mmext.messages import name_some
 
 # Where trainers put the weights. Of DINO's two networks, the teacher is the one to use.
@@ -63,20 +62,6 @@ def _is_state(value: Any) -> bool:
         and len(value) > 0
         and all(isinstance(k, str) and isinstance(v, Tensor) for k, v in value.items())
     )
-
-
-def pretrained_weights(name: str, pretrained: bool | StrPath) -> dict[str, Tensor]:
-    """Download the timm model ``name`` if ``pretrained`` is True, or else read that path or URL.
-
-    A file may hold the network inside a larger model, as those of self-supervised trainers do.
-    """
-    if pretrained is not True:
-        firsts = ("conv1.weight", "conv1.0.weight", "features.0.weight", "layer0.0.weight")
-        return network_in(read_weights(str(pretrained)), firsts, str(pretrained))
-    import timm
-
-    with downloading(name, "the backbone's pretrained"):
-        return timm.create_model(name, pretrained=True).state_dict()
 
 
 def network_in(

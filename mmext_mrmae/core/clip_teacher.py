@@ -5,13 +5,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-import open_clip
 import torch
-from open_clip.model import resize_pos_embed
-from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
 from torch import Tensor
 from torch.nn import functional as F
 
+from mmext.backbones.clip import tag_settings
 from mmext.compat import run_clip_block
 from mmext.io.hub import downloading
 from mmext.io.weights import load_weights, network_in, read_weights, under_prefix
@@ -77,17 +75,16 @@ class ClipTeacher(Teacher):
 
 def _load_image_tower(
     name: str, pretrained: str | None, checkpoint: str | None, model_kwargs: Mapping[str, Any]
-) -> VisionTransformer:
+) -> Any:
+    import open_clip
+    from open_clip.model import resize_pos_embed
+    from open_clip.transformer import ResidualAttentionBlock, VisionTransformer
+
     if open_clip.get_model_config(name) is None:
         raise ValueError(f"Unknown CLIP teacher '{name}'. open_clip.list_models() has the names.")
     if pretrained is None and checkpoint is None:
         raise ValueError("A CLIP teacher needs weights: set pretrained or checkpoint.")
-    tag = open_clip.get_pretrained_cfg(name, pretrained) if pretrained is not None else {}
-    if pretrained is not None and not tag:
-        raise ValueError(
-            f"Unknown pretrained tag '{pretrained}' for the CLIP teacher {name}. Give one of "
-            f"{open_clip.list_pretrained_tags_by_model(name)}; a local file goes in checkpoint."
-        )
+    tag = {} if pretrained is None else tag_settings(name, pretrained)
     # open_clip only warns about a wrong activation, and knows nothing about a local file.
     options = dict(
         force_quick_gelu=tag.get("quick_gelu", False),

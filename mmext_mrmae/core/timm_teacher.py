@@ -16,7 +16,7 @@ class TimmTeacher(Teacher):
     Args:
         name: The timm name with its tag. The tag fixes the activation and the input
             normalisation, also when ``checkpoint`` is given.
-        checkpoint: A local file with the weights, instead of the download.
+        checkpoint: A path or URL with the weights, instead of the download.
         input_size: See ``Teacher``.
         model_kwargs: Further arguments of ``timm.create_model``.
     """

@@ -1,13 +1,15 @@
 """The embedding network: a ResNet with last stride 1 or a ViT, pooling, BN and L2 normalisation."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mmext.backbones.general import EmbeddingBackbone
 from mmext.backbones.resnet import ResNetBackbone
-from mmext.backbones.vit import ViTBackbone
+from mmext.backbones.vit import NoPlainViTError, ViTBackbone
 from mmext.io.checkpoints import StrPath
 from mmext_spcl.core.checkpoint import fit_to
 
@@ -65,7 +67,17 @@ class ReIDViT(ViTBackbone):
         return (self.encode(images, [-1])[0][0],)
 
 
-BACKBONES: dict[str, type] = {kind.__name__: kind for kind in (ReIDResNet, ReIDViT)}
+def pretrained_backbone(name: str, **kwargs: Any) -> nn.Module:
+    """The ``PretrainedBackbone`` of configs: any model of timm or open_clip, by name."""
+    try:
+        return ReIDViT(name, **kwargs)
+    except NoPlainViTError:
+        return EmbeddingBackbone(name, **kwargs)
+
+
+BACKBONES: dict[str, Any] = dict(
+    ReIDResNet=ReIDResNet, ReIDViT=ReIDViT, PretrainedBackbone=pretrained_backbone
+)
 
 
 class EmbeddingNeck(nn.Module):

@@ -7,13 +7,9 @@ from mmext_spcl.core.memory import ClusterMemory, HybridMemory, UnifiedContrasti
 from mmext_spcl.core.network import BACKBONES, EmbeddingNeck, ReIDResNet, ReIDViT
 from mmext_spcl.models.spcl import SpCL
 
-for _module in (
-    *BACKBONES.values(),
-    ClusterMemory,
-    EmbeddingNeck,
-    HybridMemory,
-    UnifiedContrastiveLoss,
-):
+for _name, _backbone in BACKBONES.items():
+    MODELS.register_module(_name, module=_backbone)
+for _module in (ClusterMemory, EmbeddingNeck, HybridMemory, UnifiedContrastiveLoss):
     MODELS.register_module(module=_module)
 
 __all__ = [

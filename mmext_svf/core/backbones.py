@@ -11,8 +11,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmext.backbones.base import NamedBackbone
+from mmext.backbones.general import MapBackbone
 from mmext.backbones.resnet import ResNetBackbone
-from mmext.backbones.vit import ViTBackbone
+from mmext.backbones.vit import NoPlainViTError, ViTBackbone
 from mmext.io.checkpoints import StrPath
 
 _VGG_STAGES = (0, 7, 14, 24, 34, 43)
@@ -116,6 +117,27 @@ class FewShotViT(ViTBackbone):
         return tuple(_to_corners(x) for _, x in self.encode(images, self.out_indices))
 
 
+class FewShotMaps(MapBackbone):
+    """Any other model's last three maps. Those that tile the image come at half their stride."""
+
+    def __init__(self, name: str, **kwargs: Any) -> None:
+        super().__init__(name, **kwargs)
+        if not self.spans_corners:
+            self.strides = tuple(stride // 2 for stride in self.strides)
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        maps = super().forward(images)
+        return maps if self.spans_corners else tuple(map(_to_corners, maps))
+
+
+def pretrained_backbone(name: str, **kwargs: Any) -> NamedBackbone:
+    """The ``PretrainedBackbone`` of configs: any model of timm or open_clip, by name."""
+    try:
+        return FewShotViT(name, **kwargs)
+    except NoPlainViTError:
+        return FewShotMaps(name, **kwargs)
+
+
 def _to_corners(x: Tensor) -> Tensor:
     """Sample patches at their centres and edges: the heads put a map's corners on the picture's."""
     size = [2 * int(side) + 3 for side in x.shape[2:]]
@@ -123,6 +145,9 @@ def _to_corners(x: Tensor) -> Tensor:
     return F.interpolate(padded, size, mode="bilinear", align_corners=True)[..., 1:-1, 1:-1]
 
 
-BACKBONES: dict[str, type] = {
-    kind.__name__: kind for kind in (FewShotResNet, FewShotVGG, FewShotViT)
-}
+BACKBONES: dict[str, Any] = dict(
+    FewShotResNet=FewShotResNet,
+    FewShotVGG=FewShotVGG,
+    FewShotViT=FewShotViT,
+    PretrainedBackbone=pretrained_backbone,
+)

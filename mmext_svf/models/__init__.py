@@ -13,8 +13,9 @@ from mmext_svf.models.wrapper import svf_backbone
 
 for _head in (BAM, Baseline, PFENet):
     MODELS.register_module(f"{_head.__name__}Head", module=_head)
-for _module in (*BACKBONES.values(), RidgeHead):
-    MODELS.register_module(module=_module)
+for _name, _backbone in BACKBONES.items():
+    MODELS.register_module(_name, module=_backbone)
+MODELS.register_module(module=RidgeHead)
 
 __all__ = [
     "BaseLearnerHead",

@@ -3,7 +3,7 @@
 import pytest
 from typer.testing import CliRunner
 
-from mmext.io.weights import pretrained_weights
+from mmext.backbones.factory import pretrained_weights
 from mmext_app.main import app
 from tests.helpers import REPO, run_script
 
@@ -56,7 +56,7 @@ def test_cached_weights_work_offline_and_others_name_the_local_option(monkeypatc
     pretrained_weights("resnet18.tv_in1k", True)
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     program = """
-from mmext.io.weights import pretrained_weights
+from mmext.backbones.factory import pretrained_weights
 from mmext_mrmae.core.clip_teacher import ClipTeacher
 from mmext_mrmae.core.timm_teacher import TimmTeacher
 print("tensors:", len(pretrained_weights("resnet18.tv_in1k", True)))
