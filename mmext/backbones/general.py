@@ -39,8 +39,8 @@ class _General(NamedBackbone):
         if self.pretrained is not True and not str(self.pretrained).endswith(".npz"):
             state = read_weights(str(self.pretrained))
             state = under_prefix(state, likely_prefix(set(self._keys), state) or "")
-            if state.keys() >= set(self._keys):  # from a run of ours
-                return state
+            if state.keys() >= set(self._keys):  # from a run, perhaps with BN for a second domain
+                return {key: value for key, value in state.items() if ".source." not in key}
         state = create_model(self.name, self.pretrained, **self._options).state_dict()
         # The extractors turn some of the dots in a name into underscores.
         dotted = {key.replace("_", "."): value for key, value in state.items()}
