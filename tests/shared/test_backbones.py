@@ -112,7 +112,7 @@ def test_a_towers_sizes_come_from_open_clip():
         (FEW_SHOT["FewShotResNet"], svf.RESNET, 1),
         (FEW_SHOT["FewShotVGG"], {}, 1),
         *((FEW_SHOT[GENERAL], SMALL[kind], 1) for kind in SMALL),
-        (REID["ReIDResNet"], dict(name="test_resnet"), 0),
+        (REID["ReIDResNet"], dict(name="resnet18"), 0),
         (declared_backbone("mmpretrain.ConvMAE"), dict(arch=ARCH, out_indices=(0, -1)), 0),
     ],
 )
@@ -202,8 +202,7 @@ def test_svf_tunes_it(tmp_path, scenes, models, kind):
         if key.endswith(".S") and not torch.equal(state[key], state[f"{key[:-1]}initial"])
     ]
     groups = {key.partition(".")[0] for key in moved}
-    assert groups >= ({"blocks"} if kind == "clip" else {"layer2", "layer3"})
-    assert "layer1" not in groups
+    assert groups >= {"blocks"} if kind == "clip" else groups == {"layer3", "layer4"}
 
 
 def test_swins_last_stage_takes_channels_first(models):
