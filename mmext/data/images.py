@@ -12,7 +12,7 @@ from typing import Any, TypeGuard
 
 import cv2
 import numpy as np
-import pillow_avif  # type: ignore[import-untyped]  # noqa: F401
+import pillow_avif  # noqa: F401
 import pillow_heif
 from PIL import ExifTags, Image, ImageSequence
 from PIL.JpegImagePlugin import JpegImageFile

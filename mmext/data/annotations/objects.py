@@ -99,11 +99,11 @@ def class_name(text: object) -> str:
 
 
 @contextmanager
-def parsing(path: Path, *errors: type[Exception]) -> Iterator[None]:
-    """Name the file if it has a wrong or missing field, or its parser raises one of ``errors``."""
+def parsing(path: Path, syntax: type[Exception] = ValueError) -> Iterator[None]:
+    """Name the file if it has a wrong or missing field, or its parser raises ``syntax``."""
     try:
         yield
-    except (*errors, *_MALFORMED) as error:
+    except (syntax, *_MALFORMED) as error:
         raise ValueError(f"Cannot read {path}: {_explain(error)}") from None
 
 
