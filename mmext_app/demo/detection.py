@@ -12,7 +12,7 @@ from mmext.io.checkpoints import find_checkpoint, latest_checkpoint
 from mmext_app.demo import mrmae
 from mmext_app.demo.report import Result
 from mmext_app.demo.scenes import write_objects
-from mmext_app.demo.training import build_runner, train
+from mmext_app.demo.training import build_runner, lasting, train
 
 CONFIG = "mrmae/detection/mask-rcnn_convvit-tiny_1xb2-50e_own.py"
 
@@ -30,9 +30,7 @@ def run(folder: Path, pictures: int = 64, epochs: int = 8) -> list[Result]:
             "data_root": str(folder / "data"),
             "scale": (160, 160),
             "model.train_cfg.rcnn.sampler.num": 32,
-            "train_cfg.max_epochs": epochs,
-            "default_hooks.checkpoint.interval": epochs,
-            **dict.fromkeys(("val_dataloader", "val_evaluator", "val_cfg")),
+            **lasting(epochs),
         },
     )
     runner.model.init_weights()

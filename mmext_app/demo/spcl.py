@@ -5,7 +5,7 @@ from pathlib import Path
 
 from mmext_app.demo.people import write_market_layout
 from mmext_app.demo.report import Result
-from mmext_app.demo.training import build_runner, train
+from mmext_app.demo.training import build_runner, lasting, train
 
 CONFIG = "spcl/spcl_r50_1xb64-50e_personx-to-market1501.py"
 BACKBONE = "resnet18.tv_in1k"
@@ -22,16 +22,14 @@ def run(folder: Path, identities: int = 40, epochs: int = 4, iterations: int = 2
         folder / "train",
         {
             "data_root": str(data),
-            "model": dict(backbone=dict(name=BACKBONE), neck=dict(in_channels=512)),
+            "model.backbone.name": BACKBONE,
             "size": (64, 32),
             "train_dataloader.dataset.pipeline.3.padding": 3,
             "train_dataloader.batch_size": 32,
             "train_dataloader.sampler.iterations": iterations,
             "default_hooks.memory": dict(k1=12, k2=4),  # an identity has only 12 pictures
-            "train_cfg.max_epochs": epochs,
-            "default_hooks.checkpoint.interval": epochs,
             "test_evaluator.picture": str(folder / "ranked.png"),
-            **dict.fromkeys(("val_dataloader", "val_evaluator", "val_cfg")),
+            **lasting(epochs),
             **{f"{loader}_dataloader.num_workers": 0 for loader in ("train", "test")},
             **{f"{loader}_dataloader.pin_memory": False for loader in ("train", "test")},
         },

@@ -8,7 +8,7 @@ from PIL import Image
 
 from mmext_app.demo.report import Result
 from mmext_app.demo.scenes import write_masks
-from mmext_app.demo.training import build_runner, train
+from mmext_app.demo.training import build_runner, lasting, train
 from mmext_svf.engine.pictures import picture_of
 
 CONFIG = "svf/own/svf_baseline_r50-in1k_1xb4-4e_own.py"
@@ -22,10 +22,7 @@ def run(folder: Path, pictures: int = 160, epochs: int = 5) -> list[Result]:
         "data_root": str(folder / "data"),
         "size": (65, 129),
         "model.backbone.backbone.name": BACKBONE,
-        "model.decode_head.in_channels": (128, 256, 512),
-        "train_cfg.max_epochs": epochs,
-        "default_hooks.checkpoint.interval": epochs,
-        **dict.fromkeys(("val_dataloader", "val_evaluator", "val_cfg")),
+        **lasting(epochs),
     }
     runner = build_runner(CONFIG, folder / "train", settings)
     runner.model.init_weights()

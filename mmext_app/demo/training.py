@@ -19,6 +19,12 @@ def build_runner(config: str, work_dir: Path, overrides: dict[str, Any]) -> Runn
     return MMExtRunner.from_cfg(cfg)
 
 
+def lasting(epochs: int) -> dict[str, Any]:
+    """Return the overrides for a run that saves once, at its end, and is not validated."""
+    length = {"train_cfg.max_epochs": epochs, "default_hooks.checkpoint.interval": epochs}
+    return length | dict.fromkeys(("val_dataloader", "val_evaluator", "val_cfg"))
+
+
 def train(runner: Runner, title: str) -> list[dict[str, float]]:
     """Train, and return the losses of every iteration."""
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())

@@ -39,9 +39,9 @@ def imagenet(tmp_path_factory, shapes):
 
 
 def shrink(cfg, folder, teachers):
-    """Change sizes and paths only, keeping the width that the neck and head expect."""
+    """Change sizes and paths only. The linear probe's BN keeps the base model's width."""
     model, named = cfg.model, cfg.model.backbone.arch
-    width = 16 if model.type == "MRMAE" else model.head.in_channels
+    width = 768 if isinstance(model.get("neck"), list) else 16
     model.backbone.arch = {**ARCH, "widths": (8, 12, width), "depths": (1, 1, 1)}
     if named.startswith("vit"):
         model.backbone.arch = dict(widths=(width,), depths=(1,), num_heads=2)

@@ -1,9 +1,13 @@
-"""What holds for the source of every shipped config."""
+"""What holds for every shipped config."""
 
 import ast
 import re
 
-from tests.helpers import REPO
+import pytest
+from mmengine.registry import MODELS, DefaultScope
+
+from mmext.engine.settings import resolve
+from tests.helpers import REPO, load_config
 
 FILES = sorted((REPO / "configs").rglob("*.py"))
 
@@ -32,3 +36,40 @@ def test_no_config_edits_or_slices_a_pipeline_by_index():
         if isinstance(node, ast.Subscript) and not re.fullmatch("'.*'", ast.unparse(node.slice))
     }
     assert indexed == {"_base_.model.neck", "size", "strides"}
+
+
+def test_only_the_toolboxes_dense_heads_are_given_their_channels():
+    folders = {path.parent.name for path in FILES if "in_channels" in path.read_text()}
+    assert folders == {"detection", "segmentation", "models"}
+    models = (REPO / "configs/_base_/models").glob("*.py")
+    assert [p.name for p in models if "in_channels" in p.read_text()] == ["mask_rcnn_convvit.py"]
+
+
+@pytest.mark.parametrize(
+    ("config", "change", "weight", "width"),
+    [
+        (
+            "mrmae/folder/convvit-base_1xb64-50e_folder.py",
+            {"model.backbone.arch": "tiny", "model.head.num_classes": 3},
+            "head.fc.weight",
+            128,
+        ),
+        (
+            "spcl/spcl_r50_1xb64-50e_market1501.py",
+            {"model.backbone.name": "resnet18.tv_in1k"},
+            "neck.feat_bn.weight",
+            512,
+        ),
+    ],
+)
+def test_changing_the_backbone_alone_resizes_what_follows_it(config, change, weight, width):
+    resolve(cfg := load_config(config, change))
+    with DefaultScope.overwrite_default_scope(cfg.default_scope):
+        assert MODELS.build(cfg.model).state_dict()[weight].shape[-1] == width
+
+
+def test_changing_a_few_shot_backbone_alone_resizes_the_head():
+    config = "svf/own/svf_baseline_r50-in1k_1xb8-50e_own.py"
+    resolve(cfg := load_config(config, {"model.backbone.backbone.name": "resnet18.tv_in1k"}))
+    with DefaultScope.overwrite_default_scope(cfg.default_scope):
+        assert tuple(MODELS.build(cfg.model).decode_head.in_channels) == (128, 256, 512)

@@ -191,7 +191,7 @@ def test_a_hopeless_run_stops_before_its_first_step(tmp_path, people, options, c
 
 
 def test_imagenet_weights_come_by_name_and_reach_both_domains(tmp_path, people):
-    model = dict(backbone=dict(name="resnet18.tv_in1k"), neck=dict(in_channels=512))
+    model = dict(backbone=dict(name="resnet18.tv_in1k"))
     model = make_runner(UDA, tmp_path, quick(people, model=model)).model
     model.init_weights()
     hub = timm.create_model("resnet18.tv_in1k", pretrained=True).state_dict()
@@ -251,7 +251,7 @@ def test_the_authors_checkpoints_load(tmp_path, people, config, domain_specific)
     path = tmp_path / "model_best.pth.tar"
     torch.save(dict(state_dict=state, epoch=50, best_mAP=np.float64(0.7)), path)
 
-    sizes = dict(backbone=dict(name="resnet18"), neck=dict(in_channels=512))
+    sizes = dict(backbone=dict(name="resnet18"))
     runner = make_runner(config, tmp_path, quick(people, model=sizes, load_from=str(path)))
     assert runner.test()["reid/skipped_queries"] == 0
     model, images = runner.model.cpu(), torch.randn(2, 3, 32, 16)

@@ -8,6 +8,6 @@ model = dict(
         size_divisor=1,
     ),
     backbone=dict(type="FewShotResNet", name="resnet50.tv_in1k"),
-    decode_head=dict(type="BaseLearnerHead", in_channels=2048, num_classes="auto"),
+    decode_head=dict(type="BaseLearnerHead", num_classes="auto"),
     test_cfg=dict(mode="whole"),
 )

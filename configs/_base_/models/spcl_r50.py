@@ -7,7 +7,7 @@ model = dict(
         to_rgb=True,
     ),
     backbone=dict(type="ReIDResNet", name="resnet50.tv_in1k"),
-    neck=dict(type="EmbeddingNeck", in_channels=2048),
+    neck=dict(type="EmbeddingNeck"),
     memory=dict(type="HybridMemory", momentum=0.2),
     loss=dict(type="UnifiedContrastiveLoss", temperature=0.05),
     bn_group_size=16,

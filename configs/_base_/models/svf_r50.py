@@ -6,6 +6,6 @@ model = dict(
         backbone=dict(type="FewShotResNet", name="resnet50.tv_in1k"),
         tuning=dict(train="S", stages=(2, 3, 4)),
     ),
-    decode_head=dict(type="BaselineHead", in_channels=(512, 1024, 2048)),
+    decode_head=dict(type="BaselineHead"),
     base_checkpoint=None,
 )

@@ -1,6 +1,3 @@
 _base_ = "svf_r50.py"
 
-model = dict(
-    backbone=dict(backbone=dict(_delete_=True, type="FewShotVGG")),
-    decode_head=dict(in_channels=(256, 512, 512)),
-)
+model = dict(backbone=dict(backbone=dict(_delete_=True, type="FewShotVGG")))

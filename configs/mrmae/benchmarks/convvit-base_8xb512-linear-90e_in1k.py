@@ -14,7 +14,7 @@ model = dict(
         frozen_stages=3, drop_path_rate=0.0, init_cfg=dict(type="Pretrained", checkpoint=checkpoint)
     ),
     neck=[
-        dict(type="MeanNormNeck", in_channels=768, affine=False),
+        dict(type="MeanNormNeck", affine=False),
         dict(type="ClsBatchNormNeck", input_features=768, affine=False, eps=1e-6),
     ],
     head=dict(loss=dict(_delete_=True, type="CrossEntropyLoss"), init_cfg=dict(std=0.01)),

@@ -8,8 +8,6 @@ linked = dict(checkpoint=checkpoint)
 
 model = dict(
     backbone=dict(arch="tiny", img_size=96, init_cfg=dict(checkpoint=checkpoint)),
-    neck=dict(in_channels=128),
-    head=dict(in_channels=128),
 )
 
 train_dataloader = dict(

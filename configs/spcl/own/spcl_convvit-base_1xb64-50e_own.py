@@ -8,6 +8,6 @@ linked = dict(checkpoint=checkpoint)
 convmae = dict(type="mmpretrain.ConvMAE", init_cfg=dict(type="Pretrained", checkpoint=checkpoint))
 model = dict(
     backbone=dict(convmae, arch="base", out_indices=-1, _delete_=True),
-    neck=dict(in_channels=768, gem=False),
+    neck=dict(gem=False),
 )
 optim_wrapper = dict(optimizer=dict(type="AdamW", lr=3e-5, weight_decay=0.01))

@@ -8,7 +8,7 @@ _base_ = [
 
 model = dict(
     decode_head=dict(type="BAMHead", shots=_base_.shots),
-    base_learner=dict(type="BaseLearnerHead", in_channels=2048),
+    base_learner=dict(type="BaseLearnerHead"),
     base_checkpoint="work_dirs/pspnet_r50_1xb12-20e_coco20i/fold{fold}",
 )
 train_cfg = dict(max_epochs=50)

@@ -1,3 +1,3 @@
 _base_ = "pspnet_r50_1xb12-100e_pascal5i.py"
 
-model = dict(backbone=dict(_delete_=True, type="FewShotVGG"), decode_head=dict(in_channels=512))
+model = dict(backbone=dict(_delete_=True, type="FewShotVGG"))

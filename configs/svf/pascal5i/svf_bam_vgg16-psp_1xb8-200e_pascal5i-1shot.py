@@ -8,6 +8,6 @@ _base_ = [
 
 model = dict(
     decode_head=dict(type="BAMHead", shots=_base_.shots),
-    base_learner=dict(type="BaseLearnerHead", in_channels=512),
+    base_learner=dict(type="BaseLearnerHead"),
     base_checkpoint="work_dirs/pspnet_vgg16_1xb12-100e_pascal5i/fold{fold}",
 )
