@@ -11,6 +11,7 @@ from mmengine.registry import DefaultScope
 from mmpretrain.registry import MODELS
 
 from mmext.engine.launch import run_toolbox_script
+from mmext.engine.settings import resolve
 from mmext.io.weights import read_weights
 from mmext_mrmae.core.encoder import ConvViT
 from tests.helpers import REPO, assert_all_get_gradients, load_config, make_runner
@@ -54,6 +55,8 @@ def shrink(cfg, folder, teachers):
         cfg.checkpoint = str(folder / "backbone.pth")
         torch.save(ConvViT(model.backbone.arch).state_dict(), cfg.checkpoint)
     if "partners" in model:
+        resolve(cfg)
+        model = cfg.model
         alone = {key: value for key, value in model.items() if key != "partners"}
         torch.save(
             MODELS.build({**alone, "type": "ImageClassifier"}).state_dict(), folder / "b.pth"
@@ -86,7 +89,7 @@ def test_every_config_trains_and_tests(name, tmp_path, monkeypatch, imagenet, cl
 
 
 def rates_and_decays(name, overrides=None):
-    cfg = load_config(name, overrides)
+    resolve(cfg := load_config(name, overrides))
     with DefaultScope.overwrite_default_scope("mmpretrain"), torch.device("meta"):
         model = MODELS.build(cfg.model)
         groups = build_optim_wrapper(model, cfg.optim_wrapper).optimizer.param_groups
