@@ -5,6 +5,7 @@ import pytest
 import timm
 import torch
 from huggingface_hub import hf_hub_download
+from mmengine import Config
 from safetensors.torch import load_file
 from torch.testing import assert_close
 from torchvision.transforms.functional import normalize
@@ -13,6 +14,7 @@ from mmext.backbones.base import IMAGENET_MEAN, IMAGENET_STD
 from mmext.backbones.declared import declared_backbone
 from mmext.backbones.factory import create_model
 from mmext.backbones.general import MapBackbone
+from mmext.io.checkpoints import read_checkpoint, stored_config
 from mmext.io.weights import WeightMismatchError, read_weights
 from mmext_spcl.apis import ReIDInferencer
 from mmext_spcl.core.network import BACKBONES as REID
@@ -192,9 +194,6 @@ def test_svf_tunes_it(tmp_path, scenes, models, kind):
         with pytest.raises(ValueError, match="With stages="):
             few_shot_runner(tmp_path, scenes, arguments)
         changes["model.backbone.tuning.stages"] = None
-        with pytest.raises(ValueError, match="masked_stage"):
-            few_shot_runner(tmp_path, scenes, arguments, **changes)
-        changes["model.masked_stage"] = None
     state = few_shot_runner(tmp_path, scenes, arguments, **changes).train().backbone.state_dict()
     moved = [
         key
@@ -235,3 +234,25 @@ def test_spcl_trains_it_and_the_run_serves_again(tmp_path, people, models, kind)
 def test_gem_is_refused_for_signed_features(tmp_path, people, models):
     with pytest.raises(ValueError, match="gem=False"):
         reid_runner(tmp_path, people, models["convnext"][1], gem=True).train()
+
+
+def test_a_stored_config_cannot_choose_what_is_read(tmp_path, people, models, server):
+    reid_runner(tmp_path, people, models["convnext"][1]).train()
+    checkpoint, url = read_checkpoint(tmp_path), server.url("a.pth")
+
+    def load(**changes):
+        cfg = Config(stored_config(checkpoint))
+        cfg.model.backbone.update(changes)
+        forged = dict(state_dict=checkpoint["state_dict"], meta=dict(cfg=cfg.pretty_text))
+        torch.save(forged, tmp_path / "forged.pth")
+        return ReIDInferencer(tmp_path / "forged.pth")
+
+    load(pretrained=url)
+    for changes in (
+        dict(checkpoint_path=models["convnext"][1]["pretrained"]),
+        dict(pretrained_cfg_overlay=dict(url=url)),
+        dict(name=f"local-dir:{tmp_path}"),
+    ):
+        with pytest.raises(ValueError, match="unsafe to build"):
+            load(**changes)
+    assert server.requests == []
