@@ -97,12 +97,10 @@ def disable_svf(module: nn.Module) -> Iterator[None]:
     if any(factors.vectors_train for factors in before):
         raise ValueError("SVF cannot be switched off while U or V train.")
     try:
-        for factors in before:
-            factors.enabled = False
+        _switch(dict.fromkeys(before, False))
         yield
     finally:
-        for factors, enabled in before.items():
-            factors.enabled = enabled
+        _switch(before)
 
 
 def freeze(module: nn.Module) -> None:
@@ -156,6 +154,13 @@ def _applied(module: nn.Module) -> Iterable[Factors]:
     if not (found := factors_in(module)):
         raise ValueError(f"{type(module).__name__} has no factored layer: call apply_svf first.")
     return found.values()
+
+
+def _switch(settings: dict[Factors, bool]) -> None:
+    for factors, enabled in settings.items():
+        factors.enabled = enabled
+    if torch.__version__ < "2.5":  # its compiled graphs do not notice a module's attribute change
+        torch.compiler.reset()
 
 
 def _variant(layer: nn.Module, factors: Factors | None) -> type[Factored]:

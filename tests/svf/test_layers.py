@@ -16,6 +16,7 @@ from benchmarks.three_layer_svf import ThreeLayerConv, to_three_layers
 from mmext_svf import apply_svf, merge_svf
 from mmext_svf.core.backbones import FewShotResNet
 from mmext_svf.core.functional import relu
+from mmext_svf.core.targets import select_layers
 from mmext_svf.core.tuning import prepare_tuning
 from tests.helpers import DEVICES, assert_same_tensors
 from tests.svf.seeded import seeded_weights
@@ -182,6 +183,29 @@ def test_a_step_changes_singular_values_alone(convert):
 def test_targets(targets, expected):
     names = trainable(apply_svf(resnet(), **targets))
     assert [name.removesuffix(".weight_factors.S") for name in names] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "features_only", "parents"),
+    [
+        ("convnext_atto", False, {"stages.2"}),
+        ("convnext_atto", True, {"stages_2"}),
+        ("swin_tiny_patch4_window7_224", False, {"layers.2"}),
+        ("swin_tiny_patch4_window7_224", True, {"layers_2"}),
+        ("efficientnet_b0", True, {"blocks.3", "blocks.4"}),
+        ("regnetx_002", False, {"s3"}),
+    ],
+)
+def test_stage_3_of_timms_models_is_what_lies_at_stride_16(name, features_only, parents):
+    with torch.device("meta"):
+        model = timm.create_model(name, features_only=features_only, drop_path_rate=0.0)
+    expected = list(select_layers(model, names=list(parents)))
+    assert list(select_layers(model, stages=3)) == expected
+
+
+def test_a_plain_vit_has_no_stages():
+    with pytest.raises(ValueError, match="no layer"):
+        select_layers(timm.create_model("test_vit"), stages=4)
 
 
 @pytest.mark.parametrize(
