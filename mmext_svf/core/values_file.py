@@ -62,7 +62,7 @@ def load_svf(module: nn.Module, path: StrPath) -> None:
         raise ValueError(f"{path} has format version {meta['svf']}. Upgrade mmext.")
     plain, factored = split_state(_state_of(module))
     tensors, base = file["state_dict"], meta["base"]
-    if not under_prefix(factored, "backbone.") and under_prefix(tensors, "backbone."):
+    if under_prefix(tensors, "backbone.") and not any(n.startswith("backbone.") for n in factored):
         tensors, base = under_prefix(tensors, "backbone."), under_prefix(base, "backbone.")
 
     saved = {(key[:-2], s.shape) for key, s in tensors.items() if key.endswith(".S")}
