@@ -23,7 +23,7 @@ def main(size: int = 473, batch: int = 2, rounds: int = 5, device: str = "cpu") 
 
     def in_default_layout() -> Tensor:
         """As the authors run it. Our backbone's ``forward`` would make it channels-last."""
-        return paper.layer4(paper.layer3(paper.layer2(paper.layer1(paper.stem(images))))).mean()
+        return nn.Sequential(*paper.children())(images).mean()
 
     print(f"{size} px, batch {batch}; {describe_machine(device)}\n")
     steps = {

@@ -197,7 +197,7 @@ def test_targets(targets, expected):
     ],
 )
 def test_stage_3_of_timms_models_is_what_lies_at_stride_16(name, features_only, parents):
-    with torch.device("meta"):
+    with torch.device("cpu" if "regnet" in name else "meta"):  # its widths are computed by torch
         model = timm.create_model(name, features_only=features_only, drop_path_rate=0.0)
     expected = list(select_layers(model, names=list(parents)))
     assert list(select_layers(model, stages=3)) == expected
