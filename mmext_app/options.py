@@ -24,6 +24,8 @@ Overrides = Annotated[
 ]
 DataRoot = Annotated[str | None, typer.Option(help="Default: the config's.")]
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: a GPU if any.")]
+Pictures = Annotated[Path, typer.Argument(exists=True, help="An image or a folder of them.")]
+Out = Annotated[Path, typer.Option(help="A new or empty folder, or this command's from before.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
 
@@ -41,6 +43,7 @@ class TakesOverrides(TyperCommand):
 
 def load_config(name: str, pairs: list[str] | None, data_root: str | None = None) -> Any:
     path, overrides = find_config(name), _parsed(pairs)
+    require_module("mmengine", "mmext")
     from mmext.engine.overrides import with_overrides
 
     return with_overrides(path, ({} if data_root is None else {"data_root": data_root}) | overrides)
@@ -54,7 +57,6 @@ def model_arguments(
 
 
 def _parsed(pairs: list[str] | None) -> dict[str, Any]:
-    require_module("mmengine", "mmext")
     from mmext.config.overrides import parse_overrides
 
     return parse_overrides(pairs or ())

@@ -39,3 +39,10 @@ def children(node: Any) -> list[tuple[Any, Any]]:
 
 def joined(path: str, key: object) -> str:
     return f"{path}.{key}" if path else str(key)
+
+
+def entry_at(node: Any, path: str) -> Any:
+    """Return what a path leads to, or None."""
+    for name in filter(None, path.split(".")):
+        node = {str(key): child for key, child in children(node)}.get(name)
+    return node

@@ -19,10 +19,8 @@ from mmext.config.sections import leaves, sections
 from mmext.data.digests import file_digests
 from mmext.engine.registries import registered
 from mmext.io.checkpoints import find_checkpoint, meta_of
+from mmext.io.record import FORMAT_VERSION, record_of
 
-KEY = "mmext"
-"""The record's entry in a checkpoint's ``meta``."""
-FORMAT_VERSION = 1
 _MOST_READ = 50_000  # samples whose files are read whole; of the others only the size counts
 _FILES = ("img_path", "seg_map_path")
 _WEIGHT_SETTINGS = ("checkpoint", "load_from", "pretrained")
@@ -111,14 +109,6 @@ def total_batch(cfg: Any, loader: DataLoader, processes: int) -> int:
     """A batch sampler that has a ``total`` takes ``batch_size`` for all processes together."""
     size = cfg["train_dataloader"].get("batch_size", 1)
     return size if hasattr(loader.batch_sampler, "total") else size * processes
-
-
-def record_of(checkpoint: Any) -> Mapping[str, Any]:
-    """Return nothing for a checkpoint from before there were records."""
-    record = meta_of(checkpoint).get(KEY, {})
-    if record.get("version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise ValueError(f"The checkpoint has format version {record['version']}. Upgrade mmext.")
-    return record
 
 
 def read_data_as_before(cfg: Any, checkpoint: Any) -> None:

@@ -40,6 +40,7 @@ from mmext.engine.wrapping import (
     wrap_on_cpu,
 )
 from mmext.io.checkpoints import latest_checkpoint, trusting
+from mmext.io.record import KEY as RECORD_KEY
 from mmext.io.weights import init_training_free
 from mmext.io.writing import locked, written_whole
 
@@ -248,7 +249,7 @@ class MMExtRunner(Runner):
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
         kwargs["meta"] = {**(kwargs.get("meta") or {}), **self._rendering.meta()}
         if self._record:
-            kwargs["meta"][record.KEY] = dict(self._record, epoch_steps=self.epoch_steps)
+            kwargs["meta"][RECORD_KEY] = dict(self._record, epoch_steps=self.epoch_steps)
         if "://" in str(out_dir):
             return super().save_checkpoint(out_dir, filename, *args, **kwargs)
         with written_whole(Path(out_dir, filename)) as partial:

@@ -14,7 +14,10 @@ from typing import Any
 
 from torch import Tensor
 
+from mmext.config.sections import sections
+from mmext.io import record
 from mmext.io.checkpoints import meta_of, read_checkpoint, write_export
+from mmext.io.stored_settings import carried_config, inference_settings
 from mmext.io.weights import under_prefix, weights_entry, weights_of
 from mmext.messages import name_some
 
@@ -52,7 +55,8 @@ def convert(source: Path, target: Path, plugins: Iterable[str], **options: Any) 
     converters = [import_module(f"{plugin}.core.conversion") for plugin in plugins]
     meta = {}
     if under_prefix(state, "backbone.") and meta_of(checkpoint):
-        result, meta = Conversion("mmext training checkpoint", state), _shareable(checkpoint)
+        extra = {k: v for c in converters for k, v in getattr(c, "EXTRA_SETTINGS", {}).items()}
+        result, meta = Conversion("mmext training checkpoint", state), _shareable(checkpoint, extra)
         for converter in converters:
             converter.strip(result)
     else:
@@ -66,16 +70,15 @@ def convert(source: Path, target: Path, plugins: Iterable[str], **options: Any) 
     return result
 
 
-def _shareable(checkpoint: Mapping[str, Any]) -> dict[str, Any]:
+def _shareable(checkpoint: Mapping[str, Any], extra: Mapping[str, str]) -> dict[str, Any]:
     """Keep the class names and what inference needs of the config, without the owner's paths."""
-    from mmext.config.sections import sections
     from mmext.data import rendering
-    from mmext.engine import record
-    from mmext.engine.inference_settings import inference_settings
 
     meta = checkpoint["meta"]
     classes = {k: v for k, v in meta.get("dataset_meta", {}).items() if k in _CLASS_KEYS}
-    settings = inference_settings(checkpoint) if meta.get("cfg") or meta.get("inference") else None
+    settings = None
+    if meta.get("cfg") or meta.get("inference"):
+        settings = inference_settings(carried_config(checkpoint, extra), extra)
     for section in sections(settings):
         section.update(dict.fromkeys(section.keys() & {"base_checkpoint", "init_cfg"}))
         section.pop("partners", None)

@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -70,15 +71,15 @@ def export_onnx(
 
 
 class Normalised(nn.Module):
-    """Puts a data preprocessor's normalisation ahead of a model's ``tensor`` mode."""
+    """Puts a data preprocessor's normalisation ahead of a model."""
 
-    def __init__(self, model: nn.Module, softmax: bool = False) -> None:
+    def __init__(self, model: nn.Module, preprocessor: Any) -> None:
         super().__init__()
-        self.model = model
-        self.softmax = softmax
+        self.model, self.preprocessor = model, preprocessor
 
     def forward(self, images: Tensor) -> Tensor:
         """``images`` are (N, 3, H, W) RGB from 0 to 255."""
-        mean, std = (self.model.get_buffer(f"data_preprocessor.{key}") for key in ("mean", "std"))
-        output = self.model((images - mean) / std, mode="tensor")
-        return output.softmax(1) if self.softmax else output
+        return self.model(self.normalise(images))
+
+    def normalise(self, images: Tensor) -> Tensor:
+        return (images - self.preprocessor.mean) / self.preprocessor.std

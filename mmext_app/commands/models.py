@@ -1,68 +1,99 @@
 """``mmext embed``, ``mmext reconstruct`` and ``mmext export``."""
 
-from collections.abc import Sequence
-from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import numpy as np
-from PIL import Image
+import typer
 
-from mmext.engine.inference_settings import inference_settings
-from mmext.inference import check_kind, list_pictures
-from mmext.io.checkpoints import read_checkpoint, trusting
-from mmext.io.results import FORMAT_VERSION, new_results, output_names
+from mmext_app.options import (
+    Device,
+    ForeignConfig,
+    Json,
+    Out,
+    Overrides,
+    Pictures,
+    TakesOverrides,
+    Weights,
+    model_arguments,
+    reporting,
+)
 
+app = typer.Typer()
 _INFERENCERS = {
-    "FewShotSegmentor": ("mmext_svf", "FewShotInferencer"),
-    "ImageClassifier": ("mmext_mrmae", "FeatureInferencer"),
-    "MRMAE": ("mmext_mrmae", "FeatureInferencer"),
-    "SpCL": ("mmext_spcl", "ReIDInferencer"),
+    "FewShotSegmentor": "mmext_svf.apis:FewShotInferencer",
+    "ImageClassifier": "mmext_mrmae.apis:FeatureInferencer",
+    "MRMAE": "mmext_mrmae.apis:FeatureInferencer",
+    "SpCL": "mmext_spcl.apis:ReIDInferencer",
 }
 
 
-def _inferencer(model: Sequence[Any], kinds: Sequence[str]) -> Any:
-    weights, config, _, overrides = model
-    with trusting(bool(overrides.get("trust_checkpoint"))):
-        checkpoint = read_checkpoint(weights)
-    kind = inference_settings(checkpoint, config, overrides)["model"]["type"]
-    check_kind(kind, kinds, weights)
-    package, name = _INFERENCERS[kind]
-    return getattr(import_module(f"{package}.apis"), name)(*model)
+@app.command(cls=TakesOverrides)
+def embed(
+    weights: Weights,
+    pictures: Pictures,
+    out: Out = Path("work_dirs/embed"),
+    config: ForeignConfig = None,
+    overrides: Overrides = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Write the features of an MR-MAE, a classifier or an SpCL model to features.npz.
+
+    Example: mmext embed work_dirs/run photos
+    """
+    model = model_arguments(weights, config, device, overrides)
+    with reporting(as_json) as result:
+        from mmext.inference.results import write_features
+
+        result |= write_features(_open(model, "MRMAE", "ImageClassifier", "SpCL"), pictures, out)
 
 
-def embed(model: Sequence[Any], pictures: Path, out: Path) -> dict[str, Any]:
-    inferencer = _inferencer(model, ("MRMAE", "ImageClassifier", "SpCL"))
-    paths = list_pictures(pictures)
-    with new_results(out, "embed", [pictures]) as stage:
-        reader = inferencer.reader(paths, skips=True)
-        features = inferencer(paths, reader=reader).numpy()
-        names = list(map(str, reader.kept(paths)))
-        np.savez(stage / "features.npz", version=FORMAT_VERSION, paths=names, features=features)
-    return dict(
-        pictures=len(names),
-        width=features.shape[1],
-        features=out / "features.npz",
-        unreadable=reader.unreadable(),
-    )
+@app.command(cls=TakesOverrides)
+def reconstruct(
+    weights: Weights,
+    pictures: Pictures,
+    out: Out = Path("work_dirs/reconstruct"),
+    config: ForeignConfig = None,
+    overrides: Overrides = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Draw what a pre-trained MR-MAE sees of each image, and what it restores.
+
+    Example: mmext reconstruct work_dirs/run photos
+    """
+    model = model_arguments(weights, config, device, overrides)
+    with reporting(as_json) as result:
+        from mmext_mrmae.apis import ReconstructionInferencer
+        from mmext_mrmae.apis.results import write_drawings
+
+        result |= write_drawings(ReconstructionInferencer(*model), pictures, out)
 
 
-def reconstruct(model: Sequence[Any], pictures: Path, out: Path) -> dict[str, Any]:
-    from mmext_mrmae.apis import ReconstructionInferencer
+@app.command(cls=TakesOverrides)
+def export(
+    weights: Weights,
+    target: Annotated[Path, typer.Argument(help="The .onnx file to write.")],
+    shots: Annotated[int | None, typer.Option(min=1, help="A few-shot model's supports.")] = None,
+    config: ForeignConfig = None,
+    overrides: Overrides = None,
+    device: Annotated[str, typer.Option(help="Where PyTorch runs for the comparison.")] = "cpu",
+    as_json: Json = False,
+) -> None:
+    """Export a classifier, a re-ID embedder or a few-shot segmentor to ONNX, and check it.
 
-    inferencer, paths = ReconstructionInferencer(*model), list_pictures(pictures)
-    with new_results(out, "reconstruct", [pictures]) as stage:
-        reader = inferencer.reader(paths, skips=True)
-        drawings = inferencer(paths, reader=reader)
-        for name, drawing in zip(output_names(paths, pictures), drawings, strict=True):
-            if drawing is not None:
-                (stage / name).parent.mkdir(parents=True, exist_ok=True)
-                Image.fromarray(drawing).save(stage / f"{name}.png")
-        count = len(reader.kept(paths))
-    return dict(pictures=count, folder=out, unreadable=reader.unreadable())
+    Example: mmext export work_dirs/run model.onnx
+    """
+    model = model_arguments(weights, config, device, overrides)
+    with reporting(as_json) as result:
+        if shots:
+            difference = _open(model, "FewShotSegmentor").export(target, shots)
+        else:
+            difference = _open(model, "ImageClassifier", "SpCL", "FewShotSegmentor").export(target)
+        result |= dict(wrote=target, largest_difference=float(f"{difference:.2g}"))
 
 
-def export(model: Sequence[Any], target: Path, shots: int | None) -> dict[str, Any]:
-    kinds = ("FewShotSegmentor",) if shots else ("ImageClassifier", "SpCL", "FewShotSegmentor")
-    difference = _inferencer(model, kinds).export(target, *([shots] if shots else []))
-    return {"wrote": target, "largest_difference": float(f"{difference:.2g}")}
+def _open(model: tuple[Any, ...], *kinds: str) -> Any:
+    from mmext.inference import open_inferencer
+
+    return open_inferencer({kind: _INFERENCERS[kind] for kind in kinds}, *model)

@@ -1,110 +1,74 @@
 """``mmext search`` and ``mmext cluster``."""
 
-from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-import numpy as np
+import typer
 
-from mmext.data.crops import Crop
-from mmext.io.results import new_results, write_csv
-from mmext_spcl.apis import ReIDInferencer, list_crops
-from mmext_spcl.apis.inputs import cutting
-from mmext_spcl.apis.page import write_page
-from mmext_spcl.core.pictures import contact_sheet
+from mmext_app.options import (
+    Device,
+    ForeignConfig,
+    Json,
+    Out,
+    Overrides,
+    Pictures,
+    TakesOverrides,
+    Weights,
+    model_arguments,
+    reporting,
+)
 
-_INDEX = "gallery.safetensors"
-_CORNERS = ("x1", "y1", "x2", "y2")
+app = typer.Typer()
 
 
+@app.command(cls=TakesOverrides)
 def search(
-    model: Sequence[Any], queries: Path, gallery: Path, top: int, out: Path
-) -> dict[str, Any]:
-    inferencer = ReIDInferencer(*model)
-    with new_results(out, "search", [queries, gallery], _INDEX) as stage:
-        asked, known = list_crops(queries), list_crops(gallery)
-        reader = inferencer.reader(asked + known, skips=True)
-        rankings = {
-            _as_crop(query): [(_as_crop(match), score) for match, score in ranked]
-            for query, ranked in inferencer.search(asked, known, top, out / _INDEX, reader).items()
-        }
-        header = ["query", "rank", "match", "similarity"]
-        header += _box_header(asked, "query_") + _box_header(known, "match_")
-        rows = (
-            [Path(query.path), rank, Path(match.path), round(score, 4), *_box(query), *_box(match)]
-            for query, ranked in rankings.items()
-            for rank, (match, score) in enumerate(ranked, 1)
-        )
-        write_csv(stage / "results.csv", header, rows)
-        write_page(stage / "results.html", rankings, cutting(reader, asked + known))
-    return dict(
-        queries=len(rankings),
-        table=out / "results.csv",
-        page=out / "results.html",
-        unreadable=reader.unreadable(),
-    )
+    weights: Weights,
+    queries: Pictures,
+    gallery: Pictures,
+    top: Annotated[int, typer.Option(min=1, help="Matches per query.")] = 10,
+    out: Out = Path("work_dirs/search"),
+    config: ForeignConfig = None,
+    overrides: Overrides = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Rank a gallery for each query; writes a CSV, a page, and the gallery's features for reuse.
+
+    Example: mmext search work_dirs/run queries gallery
+    """
+    model = model_arguments(weights, config, device, overrides)
+    with reporting(as_json) as result:
+        from mmext_spcl.apis import ReIDInferencer
+        from mmext_spcl.apis.results import write_rankings
+
+        result |= write_rankings(ReIDInferencer(*model), queries, gallery, top, out)
 
 
+@app.command(cls=TakesOverrides)
 def cluster(
-    model: Sequence[Any], pictures: Path, radii: Sequence[float] | None, k1: int | None, out: Path
-) -> dict[str, Any]:
-    """With several radii, only count. With one, also write ``clusters.csv`` and ``sheets``."""
-    inferencer, crops = ReIDInferencer(*model), list_crops(pictures)
-    reader = inferencer.reader(crops, skips=True)
-    if radii and len(radii) > 1:
-        groupings = inferencer.cluster(crops, radii, k1, reader=reader)
-        return dict(_counts(groupings), unreadable=reader.unreadable())
-    with new_results(out, "cluster", [pictures]) as stage:
-        groupings = inferencer.cluster(crops, radii, k1, reader=reader)
-        (labels,), crops = groupings.values(), reader.kept(crops)
-        _write_clusters(stage / "clusters.csv", crops, labels.tolist())
-        (stage / "sheets").mkdir()
-        members, read = defaultdict(list), cutting(reader, crops)
-        for crop, label in zip(crops, labels.tolist(), strict=True):
-            members["outliers" if label < 0 else f"{label:05}"].append(crop)
-        for name, group in members.items():
-            contact_sheet(group, read).save(stage / "sheets" / f"{name}.jpg")
-    files = dict(table=out / "clusters.csv", sheets=out / "sheets")
-    return dict(_counts(groupings), **files, unreadable=reader.unreadable())
+    weights: Weights,
+    pictures: Pictures,
+    eps: Annotated[
+        list[float] | None,
+        typer.Option(help="The radius; default: the run's. Repeat it to only compare."),
+    ] = None,
+    k1: Annotated[
+        int | None, typer.Option(help="Neighbours; default: the run's. Lower it for few crops.")
+    ] = None,
+    out: Out = Path("work_dirs/cluster"),
+    config: ForeignConfig = None,
+    overrides: Overrides = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Group unlabelled crops into identities; writes a CSV and contact sheets.
 
+    Example: mmext cluster work_dirs/run crops --eps 0.4 --eps 0.5 --eps 0.6
+    """
+    model = model_arguments(weights, config, device, overrides)
+    with reporting(as_json) as result:
+        from mmext_spcl.apis import ReIDInferencer
+        from mmext_spcl.apis.results import write_groups
 
-def _write_clusters(path: Path, crops: Sequence[Crop], labels: Sequence[int]) -> None:
-    """Write a table that training reads. Tracklets are numbered from 0."""
-    tracklets = {
-        name: i for i, name in enumerate(sorted({c.tracklet for c in crops if c.tracklet}))
-    }
-    header = ["path", "identity", *_box_header(crops), *["tracklet"] * bool(tracklets)]
-    rows = (
-        [Path(crop.path).absolute(), label, *_box(crop), tracklets.get(crop.tracklet or "")]
-        for crop, label in zip(crops, labels, strict=True)
-    )
-    write_csv(path, header, (row[: len(header)] for row in rows))
-
-
-def _as_crop(key: Any) -> Crop:
-    return key if isinstance(key, Crop) else Crop(str(key))
-
-
-def _box(crop: Crop) -> tuple[int, ...]:
-    return crop.box or ()
-
-
-def _box_header(crops: Sequence[Crop], prefix: str = "") -> list[str]:
-    return [prefix + corner for corner in _CORNERS] if any(crop.box for crop in crops) else []
-
-
-def _counts(groupings: dict[float, np.ndarray]) -> dict[str, Any]:
-    rows = [
-        dict(
-            eps=eps,
-            clusters=int(labels.max()) + 1,
-            outliers=int((labels < 0).sum()),
-            largest=int((labels == 0).sum()),
-        )
-        for eps, labels in groupings.items()
-    ]
-    result: dict[str, Any] = {"pictures": len(next(iter(groupings.values()))), "radii": rows}
-    if all(row["largest"] >= 0.9 * result["pictures"] for row in rows):
-        result["warning"] = "Nearly all images are in one cluster. Lower --k1 or --eps."
-    return result
+        result |= write_groups(ReIDInferencer(*model), pictures, eps, k1, out)

@@ -1,69 +1,67 @@
 """``mmext segment``."""
 
-from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Annotated
 
-import numpy as np
-from matplotlib import colormaps
-from PIL import Image
+import typer
 
-from mmext.inference import list_pictures
-from mmext.io.results import new_results, output_names
-from mmext_svf.apis import FewShotInferencer
-from mmext_svf.apis.inferencer import support_images
-from mmext_svf.core.pictures import overlay
+from mmext_app.options import (
+    Device,
+    ForeignConfig,
+    Json,
+    Out,
+    Overrides,
+    TakesOverrides,
+    model_arguments,
+    reporting,
+)
 
-_PALETTE = np.vstack([[0, 0, 0], colormaps["tab10"](np.arange(255) % 10, bytes=True)[:, :3]])
-_BAND = 2**20  # pixels that are tinted at once
-_JPEG_SIDE = 65_500
+app = typer.Typer()
 
 
+@app.command(cls=TakesOverrides)
 def segment(
-    model: Sequence[Any],
-    queries: Path,
-    supports: Mapping[str, Sequence[tuple[Path, Path]]],
-    out: Path,
-) -> dict[str, Any]:
-    """Write ``masks`` as palette PNGs, ``overlays``, and ``classes.txt`` for the values from 1."""
-    inferencer, paths = FewShotInferencer(*model), list_pictures(queries)
-    reader = inferencer.reader([*paths, *support_images(supports)], skips=True)
-    label_maps = inferencer(paths, supports, reader)
-    given = [path for examples in supports.values() for pair in examples for path in pair]
-    found = np.zeros(256, int)
-    with new_results(out, "segment", [queries, *given]) as stage:
-        (stage / "classes.txt").write_text("".join(f"{name}\n" for name in supports), "utf-8")
-        for path, name, labels in zip(paths, output_names(paths, queries), label_maps, strict=True):
-            if labels is not None:
-                mask = Image.fromarray(labels)
-                mask.putpalette(_PALETTE.ravel().tolist())
-                found += np.array(mask.histogram()) > 0
-                _save(mask, stage / "masks" / f"{name}.png")
-                _save(_tinted(reader.read(path), labels), stage / "overlays" / f"{name}.jpg")
-        count = len(reader.kept(paths))
-    classes = [
-        dict(value=i, name=name, pictures=int(found[i])) for i, name in enumerate(supports, 1)
-    ]
-    return dict(
-        pictures=count,
-        classes=classes,
-        masks=out / "masks",
-        overlays=out / "overlays",
-        unreadable=reader.unreadable(),
-    )
+    paths: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="[WEIGHTS] QUERIES",
+            help="A checkpoint or a run's work directory, then an image or a folder of them.",
+        ),
+    ],
+    image: Annotated[list[Path], typer.Option(help="A support image; repeat it.")],
+    mask: Annotated[list[Path], typer.Option(help="Its mask or label map, one for each --image.")],
+    name: Annotated[
+        list[str] | None, typer.Option(help="Its class, one for each --image. Default: one class.")
+    ] = None,
+    out: Out = Path("work_dirs/segment"),
+    config: ForeignConfig = None,
+    overrides: Overrides = None,
+    device: Device = None,
+    as_json: Json = False,
+) -> None:
+    """Segment the classes that a few images and masks show; writes label maps and overlays.
 
+    Without WEIGHTS it matches DINOv2 features, which needs no training.
 
-def _tinted(image: np.ndarray, labels: np.ndarray) -> Image.Image:
-    """Tint a BGR image, overwriting it. One too long for a JPEG keeps every so many pixels."""
-    step = -(-max(labels.shape) // _JPEG_SIDE)
-    image, labels = image[::step, ::step], labels[::step, ::step]
-    rows = _BAND // labels.shape[1]
-    for top in range(0, len(labels), rows):
-        band, classes = image[top : top + rows], labels[top : top + rows]
-        band[:] = overlay(band[..., ::-1], classes > 0, _PALETTE[classes])
-    return Image.fromarray(image)
+    Example: mmext segment photos --image cat.jpg --mask cat.png
+    """
+    *weights, queries = paths
+    if len(weights) > 1:
+        raise ValueError("Give the queries as one image or one folder.")
+    is_run = any(queries.glob("*.pth")) or any(queries.glob("fold*/*.pth"))
+    if not weights and (is_run or queries.suffix in (".pth", ".safetensors")):
+        raise ValueError(f"{queries} holds weights: give the queries after it.")
+    if not queries.exists():
+        raise FileNotFoundError(f"There is no image or folder {queries}.")
+    names = name or ["object"] * len(image)
+    if not len(image) == len(mask) == len(names):
+        raise ValueError("Give one --mask for each --image, and one --name for each or for none.")
+    supports: dict[str, list[tuple[Path, Path]]] = {}
+    for key, picture, path in zip(names, image, mask, strict=True):
+        supports.setdefault(key, []).append((picture, path))
+    model = model_arguments(next(iter(weights), None), config, device, overrides)
+    with reporting(as_json) as result:
+        from mmext_svf.apis import FewShotInferencer
+        from mmext_svf.apis.results import write_label_maps
 
-
-def _save(image: Image.Image, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    image.save(path)
+        result |= write_label_maps(FewShotInferencer(*model), queries, supports, out)

@@ -1,9 +1,5 @@
-"""Inferencers, which the commands call."""
+"""Inferencers, which the commands call. Only reconstructing needs a toolbox."""
 
-from mmext.stack import register
-
-register("MR-MAE", "mmext_mrmae")
-
-from mmext_mrmae.apis.inferencers import FeatureInferencer, ReconstructionInferencer  # noqa: E402
+from mmext_mrmae.apis.inferencers import FeatureInferencer, ReconstructionInferencer
 
 __all__ = ["FeatureInferencer", "ReconstructionInferencer"]

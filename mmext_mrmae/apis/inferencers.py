@@ -7,44 +7,59 @@ from typing import Any
 
 import numpy as np
 import torch
-from mmengine import ConfigDict
-from mmengine.dataset import default_collate
-from torch import Tensor
+from torch import Tensor, nn
 from tqdm import tqdm
 
 from mmext.data.reader import Reader
-from mmext.inference import Inferencer, Inputs, list_inputs
+from mmext.inference import Builder, Inferencer, Inputs, list_inputs
+from mmext.inference.preprocessing import CenterCrop, Normaliser, Pack, ResizeEdge
 from mmext.io.onnx import Normalised, export_onnx
 from mmext.seeding import seeded
-from mmext_mrmae.core.arch import get_arch
+from mmext_mrmae import BACKBONES
+from mmext_mrmae.core.classifier import DEFAULT_PREPROCESSOR, Classifier, LinearHead, MeanNormNeck
 from mmext_mrmae.core.picture import draw_pretext
-from mmext_mrmae.models.mrmae import DEFAULT_PREPROCESSOR
 
 _MOST_ELONGATED = 32
+_PLAIN_TYPES = dict(
+    BACKBONES,
+    CenterCrop=CenterCrop,
+    ClsDataPreprocessor=Normaliser,
+    ImageClassifier=Classifier,
+    LinearClsHead=LinearHead,
+    MeanNormNeck=MeanNormNeck,
+    PackInputs=Pack,
+    ResizeEdge=ResizeEdge,
+    # A head's loss is never built.
+    CrossEntropyLoss=nn.CrossEntropyLoss,
+    LabelSmoothLoss=nn.CrossEntropyLoss,
+)
 
 
 class _ConvMAEInferencer(Inferencer):
+    plugin = "mmext_mrmae.plugin"
     scope = "mmpretrain"
 
-    def _build(self, cfg: ConfigDict, state: dict[str, Tensor]) -> tuple[Any, dict[str, Tensor]]:
-        if "backbone.pos_embed" not in state:
-            raise ValueError("These weights do not have our key names: run mmext convert first.")
-        return super()._build(cfg, state)
+    def _model(self) -> dict[str, Any]:
+        model = super()._model()
+        usual = (
+            DEFAULT_PREPROCESSOR if model["type"] == "MRMAE" else dict(type="ClsDataPreprocessor")
+        )
+        return dict(model, data_preprocessor={**usual, **(model.get("data_preprocessor") or {})})
 
     def _prepare(self, image: np.ndarray | None) -> Any:
         """Shorten a thin strip first: resizing it by its short edge could take any memory."""
-        steps = [type(step).__name__ for step in self.pipeline.transforms[:2]]
+        steps = [type(step).__name__ for step in self.pipeline[:2]]
         is_cropped = steps == ["ResizeEdge", "CenterCrop"]
-        if image is not None and is_cropped and self.pipeline.transforms[0].edge == "short":
+        if image is not None and is_cropped and self.pipeline[0].edge == "short":
             height, width = shape = image.shape[:2]
             top, left = np.maximum(np.subtract(shape, _MOST_ELONGATED * min(shape)) // 2, 0)
             image = image[top : height - top, left : width - left]
         return super()._prepare(image)
 
     def _transforms(self) -> list[Any]:
-        if self.settings.pipeline:
+        if self.settings["pipeline"]:
             return super()._transforms()
-        side = self.settings.model.backbone.get("img_size", 224)
+        side = self.settings["model"]["backbone"].get("img_size", 224)
         return [
             dict(type="ResizeEdge", scale=int(np.max(side))),
             dict(type="CenterCrop", crop_size=side if isinstance(side, int) else tuple(side[::-1])),
@@ -56,6 +71,7 @@ class FeatureInferencer(_ConvMAEInferencer):
     """Pooled features of an MR-MAE or of a classifier. No teacher is loaded."""
 
     model_types = ("MRMAE", "ImageClassifier")
+    plain_types = _PLAIN_TYPES
 
     @torch.no_grad()
     def __call__(
@@ -69,31 +85,37 @@ class FeatureInferencer(_ConvMAEInferencer):
         images = list_inputs(inputs)
         reader = reader or self.reader(images)
         batches = self.batches(images, batch_size, reader)
-        rows = [self.model.extract_feat(batch["inputs"])[-1].cpu() for batch in batches]
+        rows = [self.model.features(batch).cpu() for batch in batches]
         reader.kept(images)  # names the bad files if there are no others
         return torch.cat(rows)
 
     def export(self, path: Path) -> float:
         """Write the classifier as ONNX: ``images`` to ``probabilities``."""
-        if not self.model.with_head:
+        if self.model.head is None:
             raise ValueError("A pre-training checkpoint has no classifier: fine-tune it first.")
         inputs = dict(images=self.random_images())
         notes = dict(classes=json.dumps(self.classes))
         return export_onnx(
-            Normalised(self.model, softmax=True), inputs, "probabilities", path, notes
+            Normalised(self.model, self.preprocessor), inputs, "probabilities", path, notes
         )
 
-    def _build(self, cfg: ConfigDict, state: dict[str, Tensor]) -> tuple[Any, dict[str, Tensor]]:
-        if cfg.type != "MRMAE":
-            return super()._build(cfg, state)
-        width = get_arch(cfg.backbone.get("arch", "base")).widths[-1]
-        pooled = ConfigDict(
-            type="ImageClassifier",
-            data_preprocessor={**DEFAULT_PREPROCESSOR, **cfg.get("data_preprocessor", {})},
-            backbone=cfg.backbone,
-            neck=dict(type="MeanNormNeck", in_channels=width, affine=False),
-        )
-        return super()._build(pooled, {k: v for k, v in state.items() if k.startswith("backbone.")})
+    def _model(self) -> dict[str, Any]:
+        model = super()._model()
+        if model["type"] != "MRMAE":
+            return model
+        kept = {key: model[key] for key in ("data_preprocessor", "backbone")}
+        return dict(kept, type="ImageClassifier", neck=dict(type="MeanNormNeck", affine=False))
+
+    def _assemble(
+        self, builder: Builder, parts: dict[str, Any], state: dict[str, Tensor]
+    ) -> tuple[nn.Module, dict[str, Tensor]]:
+        _check_keys(state)
+        backbone = builder.build(parts["backbone"])
+        neck = builder.after(backbone, parts["neck"]) if parts.get("neck") else nn.Identity()
+        head = builder.after(backbone, parts["head"]) if parts.get("head") else None
+        if self.settings["model"]["type"] == "MRMAE":
+            state = {key: value for key, value in state.items() if key.startswith("backbone.")}
+        return Classifier(backbone, neck, head), state
 
 
 class ReconstructionInferencer(_ConvMAEInferencer):
@@ -117,6 +139,18 @@ class ReconstructionInferencer(_ConvMAEInferencer):
             yield None if sample is None else self._draw(sample, seed)
 
     def _draw(self, sample: dict[str, Any], seed: int) -> np.ndarray:
-        batch = self.model.data_preprocessor(default_collate([sample]))
+        batch = self._batch([sample])
         with seeded(seed):
-            return draw_pretext(self.model.task, self.model.backbone, batch["inputs"])
+            return draw_pretext(self.model.task, self.model.backbone, batch)
+
+    def _assemble(
+        self, builder: Builder, parts: dict[str, Any], state: dict[str, Tensor]
+    ) -> tuple[nn.Module, dict[str, Tensor]]:
+        _check_keys(state)
+        preprocessor = builder.safe(self._model()["data_preprocessor"], "model")
+        return builder.build(dict(parts, data_preprocessor=preprocessor)), state
+
+
+def _check_keys(state: dict[str, Tensor]) -> None:
+    if "backbone.pos_embed" not in state:
+        raise ValueError("These weights do not have our key names: run mmext convert first.")

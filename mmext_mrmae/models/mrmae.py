@@ -8,16 +8,9 @@ from mmpretrain.registry import MODELS
 from mmpretrain.structures import DataSample
 from torch import Tensor
 
+from mmext_mrmae.core.classifier import DEFAULT_PREPROCESSOR, MeanNormNeck
 from mmext_mrmae.core.dense import DenseConvViT
-from mmext_mrmae.core.pretext import IMAGENET_MEAN, IMAGENET_STD, PretextTask
-from mmext_mrmae.models.neck import MeanNormNeck
-
-DEFAULT_PREPROCESSOR: dict[str, Any] = {
-    "type": "ClsDataPreprocessor",
-    "mean": [255 * value for value in IMAGENET_MEAN],
-    "std": [255 * value for value in IMAGENET_STD],
-    "to_rgb": True,
-}
+from mmext_mrmae.core.pretext import PretextTask
 
 
 @MODELS.register_module()

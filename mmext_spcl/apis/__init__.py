@@ -1,11 +1,6 @@
-"""The inferencer, and what the commands call."""
+"""The inferencer, which needs no toolbox, and what the commands call."""
 
-from mmext.stack import register
+from mmext_spcl.apis.inferencer import ReIDInferencer
+from mmext_spcl.apis.inputs import list_crops
 
-register("SpCL", "mmext_spcl")
-
-from mmext_spcl.apis.inferencer import ReIDInferencer  # noqa: E402
-from mmext_spcl.apis.inputs import list_crops  # noqa: E402
-from mmext_spcl.apis.radii import compare_radii  # noqa: E402
-
-__all__ = ["ReIDInferencer", "compare_radii", "list_crops"]
+__all__ = ["ReIDInferencer", "list_crops"]

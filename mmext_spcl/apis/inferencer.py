@@ -4,25 +4,31 @@ import hashlib
 import json
 import os
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import fields, replace
 from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmext.data.crops import Crop, check_cameras, numbered
 from mmext.data.reader import Reader
-from mmext.inference import Inferencer, Inputs
+from mmext.inference import Builder, Inferencer, Inputs
+from mmext.inference.preprocessing import Normaliser, Pack, Resize
 from mmext.io.onnx import Normalised, export_onnx
 from mmext_spcl.apis.gallery import indexed_features
 from mmext_spcl.apis.inputs import Item, Key, cutting, key_of, list_crops, sources_of
-from mmext_spcl.core.clustering import Clustering
-from mmext_spcl.core.neighbours import row_blocks
-from mmext_spcl.core.norms import source_domain
+from mmext_spcl.core.blocks import row_blocks
+from mmext_spcl.core.checkpoint import fit_to, from_authors
+from mmext_spcl.core.conversion import EXTRA_SETTINGS
+from mmext_spcl.core.embedder import Embedder
+from mmext_spcl.core.memory import ClusterMemory, HybridMemory, UnifiedContrastiveLoss
+from mmext_spcl.core.network import BACKBONES, EmbeddingNeck
+from mmext_spcl.core.size import carry_size
 
 Ranking = list[tuple[Key, float]]
 """Gallery crops with their cosine similarity, the nearest first."""
@@ -30,6 +36,18 @@ Ranking = list[tuple[Key, float]]
 _NO_CAMERAS = (
     "pass --cfg-options default_hooks.memory.camera_aware=False "
     "default_hooks.memory.centre_cameras=False"
+)
+_PLAIN_TYPES = dict(
+    BACKBONES,
+    ClusterMemory=ClusterMemory,
+    EmbeddingNeck=EmbeddingNeck,
+    HybridMemory=HybridMemory,
+    HybridMemoryHook="mmext_spcl.core.clustering:Clustering",
+    PackReIDImage=Pack,
+    ReIDDataPreprocessor=Normaliser,
+    Resize=Resize,
+    SpCL=Embedder,
+    UnifiedContrastiveLoss=UnifiedContrastiveLoss,
 )
 
 
@@ -40,8 +58,11 @@ class ReIDInferencer(Inferencer):
     those of ``reader.kept(list_crops(inputs))``.
     """
 
+    plugin = "mmext_spcl.plugin"
     scope = "mmdet"
     model_types = ("SpCL",)
+    plain_types = _PLAIN_TYPES
+    extra_settings = EXTRA_SETTINGS
 
     def __call__(
         self, inputs: Inputs, batch_size: int = 64, reader: Reader | None = None
@@ -108,6 +129,8 @@ class ReIDInferencer(Inferencer):
         Args:
             cameras: One for each crop. Default: those that the data gives, or none.
         """
+        from mmext_spcl.core.clustering import Clustering  # numba and scipy are slow to import
+
         items, given = list_crops(inputs), self.settings.get("clustering") or {}
         if cameras is not None and len(cameras) != len(items):
             raise ValueError(f"There are {len(items)} crops, but {len(cameras)} cameras.")
@@ -138,9 +161,25 @@ class ReIDInferencer(Inferencer):
 
     def export(self, path: Path) -> float:
         """Write the embedder as ONNX: ``images`` to unit ``features``."""
-        with source_domain(self.model.test_domain == "source"):
-            inputs = dict(images=self.random_images())
-            return export_onnx(Normalised(self.model), inputs, "features", path, {})
+        network, inputs = (
+            Normalised(self.model, self.preprocessor),
+            dict(images=self.random_images()),
+        )
+        return export_onnx(network, inputs, "features", path, {})
+
+    def _settle(self, cfg: dict[str, Any], overridden: Collection[str]) -> None:
+        carry_size(cfg, overridden)
+
+    def _assemble(
+        self, builder: Builder, parts: dict[str, Any], state: dict[str, Tensor]
+    ) -> tuple[nn.Module, dict[str, Tensor]]:
+        backbone = builder.build(parts.pop("backbone"))
+        neck = builder.after(backbone, parts.pop("neck"))
+        others = {k: v for k, v in parts.items() if k not in ("type", "memory", "loss")}
+        model = Embedder(backbone, neck, **others)
+        trained = ("memory.", "loss_module.")
+        state = {from_authors(k): v for k, v in state.items() if not k.startswith(trained)}
+        return model, fit_to(state, model.state_dict())
 
     @torch.no_grad()
     def _embed(
@@ -156,8 +195,7 @@ class ReIDInferencer(Inferencer):
             return image
 
         for batch in self.batches(items, batch_size, reader, noted):
-            samples = self.model.predict(batch["inputs"])
-            for feature in torch.stack([sample.pred_feature for sample in samples]).cpu():
+            for feature in self.model(batch).cpu():
                 yield positions.popleft(), feature
 
     def _stacked(self, rows: dict[int, Tensor], reader: Reader) -> Tensor:
@@ -166,10 +204,9 @@ class ReIDInferencer(Inferencer):
         return torch.stack([*rows.values()])
 
     def _fingerprint(self) -> str:
-        digest = hashlib.sha256(json.dumps(self.settings.to_dict(), sort_keys=True).encode())
-        for name, tensor in self.model.state_dict().items():
-            if not name.startswith("memory."):
-                digest.update(tensor.cpu().numpy().tobytes())
+        digest = hashlib.sha256(json.dumps(self.settings, sort_keys=True).encode())
+        for tensor in self.model.state_dict().values():
+            digest.update(tensor.cpu().numpy().tobytes())
         return digest.hexdigest()
 
 

@@ -9,6 +9,9 @@ from mmext.io.conversion import Conversion, check_dropped, resnet_blocks
 from mmext.io.weights import under_prefix
 from mmext_spcl.core.checkpoint import from_authors
 
+EXTRA_SETTINGS = dict(clustering="default_hooks.memory")
+"""What inference reads of a config, beside the model and the pipeline."""
+
 
 def from_foreign(state: dict[str, Tensor], source: Path, **_: Any) -> Conversion | None:
     if not under_prefix(state, "base.0."):

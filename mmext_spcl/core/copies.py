@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from torch import Tensor
 
-from mmext_spcl.core.neighbours import lowest_of_each, row_blocks
+from mmext_spcl.core.blocks import row_blocks
+from mmext_spcl.core.neighbours import lowest_of_each
 
 _TOLERANCE = 0.015
 """Copies lie within about this share of the features' extent, which is 2 at most."""

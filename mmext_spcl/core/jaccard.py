@@ -7,7 +7,8 @@ import torch
 from numba import njit
 from scipy import sparse
 
-from mmext_spcl.core.neighbours import dots, lowest_of_each, row_blocks, with_progress
+from mmext_spcl.core.blocks import row_blocks
+from mmext_spcl.core.neighbours import dots, lowest_of_each, with_progress
 from mmext_spcl.core.reciprocal import Neighbourhoods
 
 _MARGIN = 0.15  # the overlap that a pair must show in the index; it affects speed alone

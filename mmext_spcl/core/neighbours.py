@@ -10,6 +10,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from mmext.kernels import linear
+from mmext_spcl.core.blocks import row_blocks
 
 T = TypeVar("T")
 
@@ -17,19 +18,10 @@ Labels = Tensor | np.ndarray | Sequence[int]
 Search = Callable[..., np.ndarray]
 """A function like ``nearest_neighbours``."""
 
-BLOCK_ELEMENTS = 2**24
-"""Size of the largest block of similarities that is formed at once."""
-
 
 def with_progress(steps: Iterable[T], title: str) -> Iterable[T]:
     """Show a progress bar once the steps have taken a few seconds."""
     return tqdm(steps, title, delay=5, mininterval=2, leave=False)
-
-
-def row_blocks(rows: int, columns: int) -> list[slice]:
-    """Split a rows x columns matrix into bands of at most ``BLOCK_ELEMENTS``."""
-    step = max(BLOCK_ELEMENTS // columns, 1)
-    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]
 
 
 def lowest_of_each(keys: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:

@@ -1,14 +1,16 @@
 """Pictures of ranked results, and of how clustering went."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 from PIL import Image, ImageDraw, ImageOps
 
 from mmext.data.crops import Crop, Cutter
 from mmext.data.images import Rendering, read_image
+
+if TYPE_CHECKING:  # matplotlib is slow to import, and only the plot needs it
+    from matplotlib.figure import Figure
 
 _CELL = (64, 128)
 _BORDER = 3
@@ -60,8 +62,11 @@ def draw_rankings(rows: Sequence[tuple[Crop, Sequence[tuple[Crop, bool]]]]) -> I
     return sheet
 
 
-def plot_clustering(history: Sequence[Mapping[str, float]]) -> Figure:
+def plot_clustering(history: Sequence[Mapping[str, float]]) -> "Figure":
     """Plot one ``cluster_statistics`` per epoch."""
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
     panels = {title: names for title, names in _PANELS.items() if names[0] in history[-1]}
     figure = Figure((3.4 * len(panels), 3), layout="constrained")
     for axes, (title, names) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):

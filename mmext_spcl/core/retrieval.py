@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mmext_spcl.core.blocks import row_blocks
 from mmext_spcl.core.copies import thin_copies
 from mmext_spcl.core.jaccard import Index, encode
 from mmext_spcl.core.neighbours import (
     nearest_neighbours,
     one_per_row,
-    row_blocks,
     unit_rows,
     with_progress,
 )

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,31 +11,21 @@ from mmengine.logging import print_log
 from mmengine.registry import DATASETS
 
 from mmext.config.files import written_in_children
-from mmext.config.sections import joined, scoped_sections, sections
+from mmext.config.sections import sections
 from mmext.data.crops import Crop
 from mmext.data.masks import upright_size
 from mmext.engine.patches import overrides_of
 from mmext.engine.settings import placing, settling
-
-Size = tuple[int, int]
+from mmext_spcl.core.size import Size, carry_size, pair, sized_steps
 
 _ASPECTS = (2, 1, 0.5)  # height over width
 _MULTIPLE = 16  # of both sides, as ConvMAE needs
 _MOST_MEASURED = 1000
-_KEYS = {"Resize": "scale", "RandomCrop": "crop_size"}
 
 
 @placing
-def carry_size(cfg: Config) -> None:
-    """Give a ``size`` in numbers to each step that has not been given its own."""
-    if "pipeline_size" not in cfg.get("linked", {}) or isinstance(cfg.size, dict):
-        return
-    size = _pair(cfg.size)
-    for step, key, follows in [*_sized_steps(cfg)]:
-        if follows:
-            step[key] = size[::-1] if key == "scale" else size
-    for place in (cfg, cfg.linked):
-        place.size = place.pipeline_size = size
+def place_size(cfg: Config) -> None:
+    carry_size(cfg, _given(cfg))
 
 
 @settling
@@ -50,7 +40,7 @@ def choose_size(cfg: Config, earlier: Mapping[str, Any]) -> None:
     if len(cfg.size) > 1 or not isinstance(area, int) or area < 2 * _MULTIPLE**2:
         raise ValueError(f"size takes only an area, of 512 pixels or more; got {cfg.size}.")
     size = _shaped(area, _ASPECTS[0])
-    if not all(follows for *_, follows in _sized_steps(cfg)):
+    if not all(follows for *_, follows in sized_steps(cfg, _given(cfg))):
         size = earlier.get("pipeline_size", size)
     elif trained := _trained_size(earlier):
         size = trained
@@ -59,25 +49,18 @@ def choose_size(cfg: Config, earlier: Mapping[str, Any]) -> None:
         message = f"The median crop is {aspect:.2f} times as high as wide, so size={size}."
         print_log(message, "current")
     cfg.size = size
-    carry_size(cfg)
+    place_size(cfg)
 
 
-def _sized_steps(cfg: Config) -> Iterator[tuple[dict[str, Any], str, bool]]:
-    """Yield each step that resizes or crops, its key, and whether it follows ``size``."""
-    given = overrides_of(cfg) | written_in_children(cfg.filename).keys()
-    held = _pair(cfg.pipeline_size)
-    for path, step, _ in scoped_sections({key: cfg[key] for key in cfg}):
-        key = _KEYS.get(str(step.get("type")).rpartition(".")[2])
-        if key and key in step:
-            usual = held[::-1] if key == "scale" else held
-            yield step, key, step[key] in (usual, [*usual]) and joined(path, key) not in given
+def _given(cfg: Config) -> frozenset[str]:
+    return overrides_of(cfg).union(written_in_children(cfg.filename))
 
 
 def _trained_size(earlier: Mapping[str, Any]) -> Size | None:
     """Read it from the steps, since a run may have set those, or have had no ``size``."""
     for step in sections([earlier.get("test_dataloader"), earlier.get("train_dataloader")]):
         if step.get("type") == "Resize" and "scale" in step:
-            return _pair(step["scale"])[::-1]
+            return pair(step["scale"])[::-1]
     return None
 
 
@@ -103,10 +86,3 @@ def _aspect(crop: Crop) -> float:
 def _shaped(area: int, aspect: float) -> Size:
     height, width = (math.sqrt(area * share) / _MULTIPLE for share in (aspect, 1 / aspect))
     return round(height) * _MULTIPLE, round(width) * _MULTIPLE
-
-
-def _pair(size: Any) -> Size:
-    sides = size if isinstance(size, list | tuple) else (size, size)
-    if len(sides) != 2 or not all(type(side) is int and side > 0 for side in sides):
-        raise ValueError(f"size is a height and a width, as (256,128), or one side; got {size!r}.")
-    return sides[0], sides[1]

@@ -1,5 +1,6 @@
 """Segmenting new classes from a few examples, with a trained few-shot model or with none."""
 
+import copy
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,42 +15,67 @@ from tqdm import tqdm
 from mmext.data.images import Source, is_path
 from mmext.data.masks import IGNORE, read_binary_mask
 from mmext.data.reader import Reader
-from mmext.inference import Inferencer, Inputs, list_inputs
+from mmext.inference import Builder, Inferencer, Inputs, list_inputs
 from mmext.io.checkpoints import StrPath
-from mmext.io.onnx import export_onnx
+from mmext.io.config_text import parse_config
+from mmext.io.onnx import Normalised, export_onnx
 from mmext.io.shipped import CONFIGS
+from mmext.io.stored_settings import as_config
+from mmext.io.weights import under_prefix
 from mmext.messages import name_some
-from mmext_svf.core.canvas import as_sample
-from mmext_svf.core.heads import Supports
-from mmext_svf.core.labelling import label_map
-from mmext_svf.core.layers import Factored
+from mmext_svf.core.backbones import BACKBONES
+from mmext_svf.core.base_learner import BaseLearner
+from mmext_svf.core.canvas import Canvas, EpisodeNormaliser
+from mmext_svf.core.checkpoint import from_authors, merge_factors
+from mmext_svf.core.heads import BAM, Baseline, PFENet
 from mmext_svf.core.matching import AveragePool, resize
+from mmext_svf.core.predictor import EmptyMask, Encoded, Predictor
 from mmext_svf.core.ridge import RidgeHead
-from mmext_svf.core.svf import merge_svf
+from mmext_svf.core.segmentor import Segmentor
+from mmext_svf.core.tuning import prepare_tuning
 
 TRAINING_FREE = CONFIGS / "svf/own/ridge_dinov2-s_own.py"
 Examples = Sequence[tuple[Source, Source]]
 """Images of one class, each with its mask: a binary one, or a label map that has the class."""
 
 
+def _merged(
+    builder: Builder, backbone: dict[str, Any], tuning: dict[str, Any] | None = None, **kwargs: Any
+) -> nn.Module:
+    """Build an ``SVFBackbone`` for merged factors. Of its tuning, only adapters remain."""
+    network = builder.build({**backbone, **kwargs})
+    if tuning and tuning.get("train") == "adapter":
+        prepare_tuning(network, **tuning)
+    return network
+
+
+_PLAIN_TYPES = dict(
+    BACKBONES,
+    BAMHead=BAM,
+    BaseLearnerHead=BaseLearner,
+    BaselineHead=Baseline,
+    EpisodePreprocessor=EpisodeNormaliser,
+    FewShotSegmentor=Segmentor,
+    FitToCanvas=Canvas,
+    PFENetHead=PFENet,
+    RidgeHead=RidgeHead,
+    SVFBackbone=_merged,
+)
+
+
 class FewShotInferencer(Inferencer):
     """Without ``weights`` and ``config`` it matches frozen DINOv2 features, with no training."""
 
+    plugin = "mmext_svf.plugin"
     scope = "mmseg"
     model_types = ("FewShotSegmentor",)
+    plain_types = _PLAIN_TYPES
 
-    def __init__(
-        self,
-        weights: StrPath | None = None,
-        config: StrPath | None = None,
-        device: str | None = None,
-        overrides: Mapping[str, Any] | None = None,
-    ) -> None:
-        super().__init__(weights, config or (None if weights else TRAINING_FREE), device, overrides)
-        if any(isinstance(layer, Factored) for layer in self.model.modules()):
-            merge_svf(self.model.backbone).requires_grad_(False)
+    @property
+    def predictor(self) -> Predictor:
+        """For arrays, and for supports that serve many calls."""
+        return Predictor(self.model, self.pipeline[0], self.preprocessor.normalise)
 
-    @torch.no_grad()
     def __call__(
         self, queries: Inputs, supports: Mapping[str, Examples], reader: Reader | None = None
     ) -> Iterator[np.ndarray | None]:
@@ -74,14 +100,11 @@ class FewShotInferencer(Inferencer):
         images = list_inputs(queries)
         reader = reader or self.reader([*images, *support_images(supports)])
         encoded = [
-            (
-                self._encode(name, examples, reader),
-                torch.tensor([known.index(name) if name in known else 0], device=self.device),
-            )
+            self._encode(name, examples, reader, known.index(name) if name in known else 0)
             for name, examples in supports.items()
         ]
-        progress = tqdm(images, unit="image", delay=2, leave=False)
-        return (self._segment(image, encoded, reader) for image in progress)
+        read = map(reader.attempt, tqdm(images, unit="image", delay=2, leave=False))
+        return (None if image is None else self.predictor(image, encoded) for image in read)
 
     def export(self, path: Path, shots: int | None = None) -> float:
         """Write the segmentor as ONNX: ``query``, ``supports`` and ``support_masks`` to ``logits``.
@@ -92,11 +115,12 @@ class FewShotInferencer(Inferencer):
         if isinstance(self.model.decode_head, RidgeHead):
             raise ValueError("RidgeHead cannot be exported: ONNX has no linear solver.")
         shots = shots or getattr(self.model.decode_head, "shots", 1)
-        for parent in self.model.modules():
+        model = copy.deepcopy(self.model)
+        for parent in model.modules():
             for name, child in parent.named_children():
                 if isinstance(child, nn.AdaptiveAvgPool2d):
                     setattr(parent, name, AveragePool(child.output_size))
-        size = self.pipeline.transforms[-1].size
+        size = self.predictor.canvas.size
         pictures = 255 * torch.rand(5, 1 + shots, 3, *size, device=self.device)
         masks = (torch.rand(5, shots, 4, 4, device=self.device) > 0.5).float()
         inputs = dict(
@@ -104,7 +128,37 @@ class FewShotInferencer(Inferencer):
             supports=pictures[:, 1:],
             support_masks=resize(masks, size).round(),
         )
-        return export_onnx(_Episode(self.model), inputs, "logits", path, {})
+        return export_onnx(_Episode(model, self.preprocessor), inputs, "logits", path, {})
+
+    def _config(self, weights: StrPath | None, checkpoint: Any) -> dict[str, Any]:
+        if weights is not None:
+            return super()._config(weights, checkpoint)
+        own = parse_config(Path(TRAINING_FREE).read_text())  # its bases only describe data sets
+        size = dict(size=own["size"])
+        settings = dict(model=own["model"], pipeline=[dict(size, type="FitToCanvas")])
+        return dict(as_config(settings, {}), **size, linked=size)
+
+    def _assemble(
+        self, builder: Builder, parts: dict[str, Any], state: dict[str, Tensor]
+    ) -> tuple[nn.Module, dict[str, Tensor]]:
+        state = merge_factors(from_authors(state))
+        section, learner = parts.pop("backbone"), parts.pop("base_learner", None)
+
+        def backbone(**changes: Any) -> nn.Module:
+            # Without a checkpoint, SVFBackbone guards against weights that stay random.
+            if not state or section["type"] != "SVFBackbone":
+                return builder.build(section)
+            return _merged(builder, **{k: v for k, v in section.items() if k != "type"} | changes)
+
+        network, untouched = backbone(), None
+        head = builder.after(network, parts.pop("decode_head"), every=True)
+        if learner is not None:
+            if learner.get("num_classes", "auto") == "auto":
+                learner["num_classes"] = len(state.get("base_learner.conv_seg.bias", range(3)))
+            learner = builder.after(network, learner)
+            untouched = backbone(tuning=None) if under_prefix(state, "base_backbone.") else None
+        others = {k: v for k, v in parts.items() if k not in ("type", "base_checkpoint")}
+        return Segmentor(network, head, learner, untouched, **others), state
 
     def _transforms(self) -> list[Any]:
         """The papers' test protocol misaligns masks, which only a benchmark should copy."""
@@ -113,55 +167,30 @@ class FewShotInferencer(Inferencer):
             raise ValueError("The config's test pipeline has no FitToCanvas.")
         return [dict(type="FitToCanvas", size=sizes[0])]
 
-    def _tensor(self, samples: Sequence[dict[str, Any]]) -> Tensor:
-        pictures = torch.from_numpy(np.stack([sample["img"] for sample in samples]))
-        return self.model.data_preprocessor.normalise(pictures.permute(0, 3, 1, 2))
+    def _encode(self, name: str, examples: Examples, reader: Reader, base_label: int) -> Encoded:
+        def read(image: Source, mask: Source) -> tuple[np.ndarray, np.ndarray]:
+            pixels = reader.read(image)
+            # Only these can be stored turned, with a mask that is too.
+            fitted_to = image if is_path(image) or isinstance(image, Image.Image) else pixels
+            return pixels, read_binary_mask(mask, fitted_to, str(name))
 
-    def _encode(self, name: str, examples: Examples, reader: Reader) -> Supports:
-        samples = [self._support(name, image, mask, reader) for image, mask in examples]
-        masks = torch.from_numpy(np.stack([sample["gt_seg_map"] for sample in samples]))
-        return self.model.encode_supports(self._tensor(samples)[None], masks[None].to(self.device))
-
-    def _support(self, name: str, image: Source, mask: Source, reader: Reader) -> dict[str, Any]:
-        pixels = reader.read(image)
-        # Only these can be stored turned, with a mask that is too.
-        fitted_to = image if is_path(image) or isinstance(image, Image.Image) else pixels
-        sample = self.pipeline(as_sample(pixels, read_binary_mask(mask, fitted_to, str(name))))
-        if not (sample["gt_seg_map"] == 1).any():
+        try:
+            return self.predictor.encode((read(*pair) for pair in examples), base_label)
+        except EmptyMask as error:
+            mask = examples[error.position][1]
             source = mask if is_path(mask) else f"A mask of '{name}'"
-            raise ValueError(f"{source} marks nothing, or too little to see at the model's size.")
-        return sample
-
-    @torch.no_grad()
-    def _segment(
-        self, query: Source, classes: Sequence[tuple[Supports, Tensor]], reader: Reader
-    ) -> np.ndarray | None:
-        if (image := reader.attempt(query)) is None:
-            return None
-        fitted = self.pipeline(as_sample(image, np.zeros(image.shape[:2], np.uint8)))
-        features = self.model.encode_query(self._tensor([fitted]))
-        rows, columns = fitted["content_shape"]
-        logits = []
-        for supports, own in classes:
-            coarse = self.model.segment(*features, supports, own).logits.float()
-            logits.append(resize(coarse, fitted["img_shape"])[0, :, :rows, :columns])
-        # The ridge's cut follows each class's best score, so its margins do not compare.
-        by_margin = not isinstance(self.model.decode_head, RidgeHead)
-        return label_map(logits, fitted["ori_shape"], by_margin)
+            raise ValueError(
+                f"{source} marks nothing, or too little to see at the model's size."
+            ) from None
 
 
 def support_images(supports: Mapping[str, Examples]) -> list[Source]:
     return [image for examples in supports.values() for image, _ in examples]
 
 
-class _Episode(nn.Module):
+class _Episode(Normalised):
     """The segmentor on RGB from 0 to 255."""
 
-    def __init__(self, model: Any) -> None:
-        super().__init__()
-        self.model: Any = model
-
-    def forward(self, query: Tensor, supports: Tensor, masks: Tensor) -> Tensor:
-        mean, std = self.model.data_preprocessor.mean, self.model.data_preprocessor.std
-        pictures = dict(query=(query - mean) / std, supports=(supports - mean) / std)
-        return self.model(dict(pictures, support_masks=masks))
+    def forward(self, query: Tensor, supports: Tensor, masks: Tensor) -> Tensor:  # type: ignore[override]
+        prediction = self.model(self.normalise(query), self.normalise(supports), masks)
+        return resize(prediction.logits, query.shape[2:])

@@ -1,4 +1,4 @@
-"""Bringing an image with its mask to the model's size, and a prediction back to the image's."""
+"""Bringing an image with its mask to the model's input, and a prediction back to its size."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmext.data.masks import IGNORE
+from mmext.inference.preprocessing import Normaliser
 from mmext_svf.core.matching import resize
 
 MEAN_BGR = (104, 116, 124)
@@ -56,6 +57,18 @@ class Canvas:
         margins = (0, self.size[0] - content[0], 0, self.size[1] - content[1])
         pad(results, margins, (0, 0, 0) if self.authors_protocol else MEAN_BGR)
         return dict(results, content_shape=tuple(content), authors_protocol=self.authors_protocol)
+
+
+class EpisodeNormaliser(Normaliser):
+    """To RGB, by default in ImageNet's normalisation."""
+
+    def __init__(
+        self,
+        mean: Sequence[float] = (123.675, 116.28, 103.53),
+        std: Sequence[float] = (58.395, 57.12, 57.375),
+        **bases: Any,
+    ) -> None:
+        super().__init__(mean, std, True, **bases)
 
 
 def off_canvas(

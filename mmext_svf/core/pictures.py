@@ -1,13 +1,15 @@
 """Pictures of an episode, and of how the singular values changed."""
 
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw
 from torch import Tensor
+
+if TYPE_CHECKING:  # matplotlib is slow to import, and segmenting needs only the overlay
+    from matplotlib.figure import Figure
 
 _HEIGHT, _GAP, _HEADER = 192, 6, 18
 BLUE, ORANGE = (0, 114, 178), (230, 159, 0)
@@ -26,6 +28,8 @@ def draw_episode(
     predicted: np.ndarray,
 ) -> np.ndarray:
     """Lay out RGB supports with their masks, the query with its truth, prior and prediction."""
+    from matplotlib import colormaps
+
     panels = [
         *(("support", overlay(image, mask == 1)) for image, mask in supports),
         ("query and truth", overlay(query, truth == 1)),
@@ -42,8 +46,10 @@ def draw_episode(
     return np.array(sheet)
 
 
-def plot_singular_values(values: Mapping[str, tuple[Tensor, Tensor]], panels: int = 6) -> Figure:
+def plot_singular_values(values: Mapping[str, tuple[Tensor, Tensor]], panels: int = 6) -> "Figure":
     """Plot each layer's overall change, and each value's in the layers that changed most."""
+    from matplotlib.figure import Figure
+
     change = {name: float((now - old).norm() / old.norm()) for name, (old, now) in values.items()}
     most = sorted(change, key=change.__getitem__, reverse=True)[:panels]
     columns = min(len(most), 3)

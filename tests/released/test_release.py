@@ -57,10 +57,11 @@ def test_checkpoints_and_converted_files_give_the_recorded_outputs(recorded, nam
     runner = runner_of(name, load_from=name + suffix)
     assert runner.test() == pytest.approx(recorded[name]["scores"], abs=0.01)
     if name == "svf":
-        inferencer = FewShotInferencer(name + suffix)
+        inferencer = FewShotInferencer(name + suffix, device="cpu")
         batch = next(iter(runner.test_dataloader))
         for model in (runner.model, inferencer.model):
-            logits = model.test_step(batch)[0].seg_logits.data
+            runner.model.backbone, runner.model.decode_head = model.backbone, model.decode_head
+            logits = runner.model.test_step(batch)[0].seg_logits.data
             assert_close(logits, recorded[name]["logits"], rtol=0, atol=1e-4)
     else:
         saved = np.load(f"{name}-features/features.npz")

@@ -6,9 +6,9 @@ import torch
 from torch.testing import assert_close
 from typer.testing import CliRunner
 
-from mmext.engine.inference_settings import inference_settings
 from mmext.io.checkpoints import read_checkpoint
 from mmext.io.config_text import parse_config
+from mmext.io.stored_settings import carried_config
 from mmext.io.weights import read_weights
 from mmext_app.main import app
 from mmext_mrmae import load_backbone
@@ -92,7 +92,7 @@ def test_a_stripped_checkpoint_scores_the_same_and_holds_no_path(tmp_path, metho
     runner.train()
     assert "optimizer" in convert(tmp_path, target).dropped
     assert target.stat().st_size < (tmp_path / "epoch_2.pth").stat().st_size
-    assert inference_settings(read_checkpoint(target))["model"]["type"] == runner.cfg.model.type
+    assert carried_config(read_checkpoint(target), {})["model"]["type"] == runner.cfg.model.type
     assert str(tmp_path.parent).encode() not in target.read_bytes()
     again = make_runner(methods[method], tmp_path, {"load_from": str(target)}).test()
     assert again == pytest.approx(runner.test(), abs=0.01)

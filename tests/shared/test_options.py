@@ -180,7 +180,7 @@ def test_infinity_paths_and_numpy_numbers_survive_in_the_stored_config(methods, 
     assert (
         stored_config(read_checkpoint("run"))["optim_wrapper"]["clip_grad"]["max_norm"] == math.inf
     )
-    assert ReIDInferencer("run").settings.model.type == "SpCL"
+    assert ReIDInferencer("run").settings["model"]["type"] == "SpCL"
     resumed = make_runner(
         Path("run/spcl.py").absolute(), "run", {"resume": True, "train_cfg.max_epochs": 2}
     )

@@ -1,6 +1,7 @@
 """The config inside a checkpoint builds registered models and transforms, and nothing else."""
 
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,8 @@ from mmengine.registry import MODELS
 from torch.testing import assert_close
 
 from mmext.config.sections import leaves
-from mmext.engine.vetting import vetted
+from mmext.config.vetting import vetted
+from mmext.engine.registries import registered
 from mmext.io.checkpoints import read_checkpoint, stored_config, write_export
 from mmext.io.shipped import shipped_configs
 from mmext_mrmae.apis import ReconstructionInferencer
@@ -125,7 +127,7 @@ def test_starting_weights_are_not_fetched_and_a_teachers_url_is_refused(
 @pytest.mark.parametrize("pretrained", [{}, dict(pretrained=True), dict(pretrained="yes")])
 def test_a_wrapper_of_timm_is_built_without_a_download(pretrained):
     section = dict(type="mmseg.TIMMBackbone", model_name="resnet10t", **pretrained)
-    assert vetted(section, MODELS, "mmdet", "model").pretrained is False
+    assert vetted(section, partial(registered, MODELS), "mmdet", "model")["pretrained"] is False
 
 
 def test_the_shipped_models_lose_only_what_training_needs():
@@ -134,6 +136,8 @@ def test_the_shipped_models_lose_only_what_training_needs():
             continue
         cfg = Config.fromfile(path)
         before = dict(leaves(cfg.model))
-        after = dict(leaves(vetted(cfg.model, MODELS, cfg.default_scope, "model")))
+        after = dict(
+            leaves(vetted(cfg.model, partial(registered, MODELS), cfg.default_scope, "model"))
+        )
         changed = [key for key in before if key not in after or before[key] != after[key]]
         assert all("init_cfg" in key or key == "base_checkpoint" for key in changed), changed

@@ -77,7 +77,7 @@ def test_everything_matches_the_authors(golden, device):
     ],
 )
 def test_the_partition_equals_the_reference_one(features, options, monkeypatch):
-    monkeypatch.setattr(neighbours, "BLOCK_ELEMENTS", 5000)
+    monkeypatch.setattr("mmext_spcl.core.blocks.BLOCK_ELEMENTS", 5000)
     k1, k2 = options.get("k1", 30), options.get("k2", 6)
     distance = reference_spcl.jaccard(
         (2 - 2 * features @ features.T).numpy(), k1, round(k1 / 2) + 1, k2
@@ -133,14 +133,14 @@ def test_tiles_find_the_stably_sorted_neighbours(side):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_accelerator_search_agrees_with_the_cpu_one(device, monkeypatch):
-    monkeypatch.setattr(neighbours, "BLOCK_ELEMENTS", 5000)
+    monkeypatch.setattr("mmext_spcl.core.blocks.BLOCK_ELEMENTS", 5000)
     features = blobs(300)
     found = neighbours.search_bands(features.to(device), 10)
     np.testing.assert_array_equal(found, neighbours.search_tiles(features, 10))
 
 
 def test_nothing_is_quadratic(monkeypatch):
-    monkeypatch.setattr(neighbours, "BLOCK_ELEMENTS", 2**20)
+    monkeypatch.setattr("mmext_spcl.core.blocks.BLOCK_ELEMENTS", 2**20)
     features, _ = make_features(12_000, 32)
     pseudo_labels(features[:100])
     tracemalloc.start()

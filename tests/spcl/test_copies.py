@@ -10,7 +10,7 @@ from benchmarks import reference_spcl
 from benchmarks.reference_spcl import same_partition
 from benchmarks.spcl_scale import make_copies, make_features
 from mmext_spcl import evaluate_retrieval, pseudo_labels
-from mmext_spcl.core import jaccard, neighbours
+from mmext_spcl.core import jaccard
 from mmext_spcl.core.clustering import Clustering
 from mmext_spcl.core.copies import thin_copies
 from tests.helpers import DEVICES
@@ -22,7 +22,8 @@ CAMERAS = dict(cameras=torch.arange(COUNT) % 3, camera_aware=True, centre_camera
 
 def labels_and_peak(features, **options):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(neighbours, "BLOCK_ELEMENTS", 2**17)  # or its reserve would be the peak
+        # Or its reserve would be the peak.
+        patch.setattr("mmext_spcl.core.blocks.BLOCK_ELEMENTS", 2**17)
         pseudo_labels(features[:100])  # loads the compiled loops
         tracemalloc.start()
         labels = pseudo_labels(features, **options).labels

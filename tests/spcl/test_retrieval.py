@@ -6,7 +6,6 @@ from torch.nn import functional as F
 
 from benchmarks import reference_spcl
 from mmext_spcl import evaluate_retrieval
-from mmext_spcl.core import neighbours
 from tests.helpers import DEVICES
 
 
@@ -39,7 +38,7 @@ def test_scores_match_the_authors(golden, device):
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("cameras", [True, False])
 def test_ties_junk_and_skipped_queries_in_bands(seed, cameras, monkeypatch):
-    monkeypatch.setattr(neighbours, "BLOCK_ELEMENTS", 300)
+    monkeypatch.setattr("mmext_spcl.core.blocks.BLOCK_ELEMENTS", 300)
     torch.manual_seed(seed)
     ids, cams = torch.randint(-1, 40, (130,)), torch.randint(3, (130,))
     features = (torch.randn(41, 16)[ids] + torch.randn(130, 16)).sign() / 4
@@ -51,7 +50,7 @@ def test_ties_junk_and_skipped_queries_in_bands(seed, cameras, monkeypatch):
 
 
 def test_reranking_equals_the_reference_version(golden, monkeypatch):
-    monkeypatch.setattr(neighbours, "BLOCK_ELEMENTS", 20_000)
+    monkeypatch.setattr("mmext_spcl.core.blocks.BLOCK_ELEMENTS", 20_000)
     features, ids, cams = (golden[key][:700] for key in ("features", "ids", "cams"))
     squared = (2 - 2 * features @ features.T).numpy()
     squared /= squared.max(1, keepdims=True)

@@ -12,7 +12,8 @@ from torch.nn import functional as F
 from typer.testing import CliRunner
 
 from mmext_app.main import app
-from mmext_svf.apis import inferencer, run_folds
+from mmext_svf.apis import inferencer
+from mmext_svf.apis.folds import run_folds
 from mmext_svf.core.ridge import RidgeHead
 from tests.helpers import DEVICES, load_config
 from tests.mrmae.small import VIT_SIZES

@@ -6,15 +6,13 @@ their arguments say. So the types come from a list, and their arguments name no 
 
 import os
 import re
-from contextlib import AbstractContextManager
+from collections.abc import Callable
 from typing import Any, NoReturn
 
-from mmengine import ConfigDict
-from mmengine.registry import Registry
-
 from mmext.config.sections import TOOLBOXES, children, joined
-from mmext.engine.patches import looking_up_with
-from mmext.engine.registries import registered
+
+LookUp = Callable[[Any, str], Any]
+"""Returns the class that a type's name has in a scope, or None."""
 
 # Any other package's types were registered by the user's own imports.
 _LIBRARIES = (*TOOLBOXES, "mmcv", "mmengine")
@@ -30,14 +28,14 @@ _PLACES = re.compile("url|file|path|dir|hub|hf_|cache|backend_args|pretrained_|t
 _WORDS = re.compile(r"[\w .*?!\[\]+-]*")
 
 
-def vetted(node: Any, registry: Registry, scope: str, path: str) -> Any:
+def vetted(node: Any, look_up: LookUp, scope: str, path: str) -> Any:
     """Return a copy of a stored section that is safe to build, without its starting weights.
 
     Raises:
         ValueError: Naming the first entry that could run code, write a file or fetch a URL.
     """
     if isinstance(node, list | tuple):
-        return type(node)(vetted(v, registry, scope, joined(path, i)) for i, v in children(node))
+        return type(node)(vetted(v, look_up, scope, joined(path, i)) for i, v in children(node))
     if isinstance(node, str):
         _check_text(node, path)
     if not isinstance(node, dict):
@@ -45,16 +43,16 @@ def vetted(node: Any, registry: Registry, scope: str, path: str) -> Any:
     scope = node.get("_scope_", scope)
     if scope not in _LIBRARIES:
         _refuse(f"{path}._scope_", scope, "is no toolbox")
-    kind = registered(registry, node.get("type"), scope)
+    kind = look_up(node.get("type"), scope)
     module = getattr(kind, "__module__", "")
     # The toolboxes' wrappers of timm download while they are built, and one does so by default.
-    safe = ConfigDict(dict(pretrained=False) if module.endswith(".timm_backbone") else {})
+    safe: dict[str, Any] = dict(pretrained=False) if module.endswith(".timm_backbone") else {}
     for key, value in node.items():
         where, holds_text = joined(path, key), isinstance(value, str | dict | list | tuple)
         if key in _ONLY_FOR_TRAINING:
             continue
         if key == "type":
-            _check_type(kind, value, where)
+            check_type(kind, value, where)
         elif key == "pretrained":  # the checkpoint holds the weights, except a teacher's by its tag
             is_tag = isinstance(value, str) and value.isidentifier() and not _is_library(module)
             value = value if is_tag else safe.get(key)
@@ -68,27 +66,16 @@ def vetted(node: Any, registry: Registry, scope: str, path: str) -> Any:
         ):
             _refuse(where, value, "names a file or a download")
         else:
-            value = vetted(value, registry, scope, where)
+            value = vetted(value, look_up, scope, where)
         safe[key] = value
     return safe
-
-
-def vetting_look_ups() -> AbstractContextManager[None]:
-    """Build a vetted section in this context: its classes may take any text for a type's name."""
-
-    def look_up(registry: Registry, name: str) -> Any:
-        kind = registered(registry.root, name, registry.scope)
-        _check_type(kind, name, "type")
-        return kind
-
-    return looking_up_with(look_up)
 
 
 def _is_library(module: str) -> bool:
     return module.partition(".")[0] in _LIBRARIES
 
 
-def _check_type(kind: Any, name: object, path: str) -> None:
+def check_type(kind: Any, name: object, path: str) -> None:
     if kind is None:
         _refuse(path, name, "is no registered type. If it is your own, import its module first")
     module = getattr(kind, "__module__", "")

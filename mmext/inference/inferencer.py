@@ -1,0 +1,218 @@
+"""The inferencers' base, which builds with plain classes if it can and through a toolbox if not."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from importlib import import_module
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from tqdm import tqdm
+
+from mmext.data.images import Source
+from mmext.data.reader import Reader, measured
+from mmext.data.rendering import RunRendering
+from mmext.inference.building import Builder, NeedsToolbox
+from mmext.io.checkpoints import StrPath, meta_of, read_checkpoint, trusting
+from mmext.io.stored_settings import carried_config, inference_settings
+from mmext.io.weights import init_training_free, load_weights, weights_of
+from mmext.stack import StackError, require_module
+
+State = dict[str, Tensor]
+_TRUST = "trust_checkpoint"
+
+
+class Inferencer:
+    """Loads a checkpoint strictly and without running code from it. Threads may share it.
+
+    Args:
+        weights: A checkpoint or a run's work directory. None is for a config with no training.
+        config: Needed only for files that carry none, such as the authors'.
+        device: Default: a GPU if there is one.
+        overrides: Changes to the config, as in ``--cfg-options``.
+        checkpoint: What ``weights`` holds, if it has been read already.
+
+    Attributes:
+        plugin: The module that registers the adapters, for what ``plain_types`` do not cover.
+        plain_types: See ``Builder``, also for ``scope``.
+        extra_settings: See ``inference_settings``.
+    """
+
+    plugin: ClassVar[str]
+    scope: ClassVar[str]
+    model_types: ClassVar[tuple[str, ...]]
+    plain_types: ClassVar[Mapping[str, Any]] = {}
+    extra_settings: ClassVar[Mapping[str, str]] = {}
+
+    def __init__(
+        self,
+        weights: StrPath | None = None,
+        config: StrPath | None = None,
+        device: str | None = None,
+        overrides: Mapping[str, Any] | None = None,
+        *,
+        checkpoint: Any = None,
+    ) -> None:
+        overrides = dict(overrides or {})
+        trusted = bool(overrides.pop(_TRUST, False))
+        self.device = _usable(device)
+        with trusting(trusted):
+            if checkpoint is None:
+                checkpoint = {} if weights is None else read_checkpoint(weights)
+            self.classes = meta_of(checkpoint).get("dataset_meta", {}).get("classes")
+            declared = (self.scope, self.plain_types, trusted or bool(config) or weights is None)
+            reason = f"{config} is a config file"
+            if not config:
+                try:
+                    self._load(Builder(*declared), weights, checkpoint, None, overrides)
+                    return
+                except (NeedsToolbox, TypeError) as error:  # the latter for an unknown argument
+                    reason = str(error)
+            builder = _toolbox_builder(self.plugin, reason)(*declared)
+            self._load(builder, weights, checkpoint, config, overrides)
+
+    def reader(self, images: Sequence[Source], skips: bool = False) -> Reader:
+        """Return a reader that scales the 16-bit ones among ``images`` alike, and as in training.
+
+        Args:
+            skips: Leave out the files that cannot be read, instead of raising. The reader's
+                ``kept`` then says which images the results belong to.
+        """
+        return Reader(measured(self._rendering.given, images, self._rendering.trained), skips)
+
+    def batches(
+        self,
+        items: Sequence[Any],
+        batch_size: int,
+        reader: Reader | None = None,
+        read: Callable[[Any], np.ndarray] | None = None,
+    ) -> Iterator[Tensor]:
+        """Yield images as the model takes them, behind a progress bar.
+
+        Args:
+            reader: Default: one for ``items`` that skips nothing.
+            read: See ``Reader.attempt``.
+        """
+        reader = reader or self.reader(items)
+        with tqdm(total=len(items), unit="image", delay=2, leave=False) as progress:
+            for start in range(0, len(items), batch_size):
+                part = items[start : start + batch_size]
+                samples = [self._prepare(reader.attempt(item, read)) for item in part]
+                if samples := [sample for sample in samples if sample is not None]:
+                    yield self._batch(samples)
+                progress.update(len(part))
+
+    def random_images(self, count: int = 5) -> torch.Tensor:
+        """Return noise from 0 to 255, of the size that the pipeline gives."""
+        size = self._prepare(np.zeros((256, 256, 3), np.uint8))["inputs"].shape
+        return 255 * torch.rand(count, *size, device=self.device)
+
+    def _prepare(self, image: np.ndarray | None) -> Any:
+        if image is None:
+            return None
+        shape = image.shape[:2]
+        sample = dict(img=image, img_path="", img_shape=shape, ori_shape=shape, gt_label=-1)
+        for step in self.pipeline:
+            sample = step(sample)
+        return sample
+
+    def _batch(self, samples: list[Any]) -> Tensor:
+        return self.preprocessor(self._collate(samples))["inputs"]
+
+    def _load(
+        self,
+        builder: Any,
+        weights: StrPath | None,
+        checkpoint: Any,
+        config: StrPath | None,
+        overrides: Mapping[str, Any],
+    ) -> None:
+        cfg = builder.read(config, overrides) if config else self._config(weights, checkpoint)
+        if overrides and not config:
+            read = ("model", "test_dataloader.dataset.pipeline", *self.extra_settings.values())
+            cfg = builder.overridden(cfg, overrides, read)
+            self._settle(cfg, overrides)
+        self.settings = inference_settings(cfg, self.extra_settings)
+        self._rendering = RunRendering.of(cfg if config else overrides, checkpoint)
+        _check_kind(self.settings["model"]["type"], self.model_types, weights or config)
+        state = {} if weights is None else weights_of(checkpoint, weights)
+        with builder.building():
+            parts = builder.safe(self._model(), "model")
+            steps = builder.safe(self._transforms(), "pipeline")
+            self.pipeline = [builder.build(step, "pipeline") for step in steps]
+            self.preprocessor = builder.build(parts.pop("data_preprocessor")).to(self.device)
+            model, state = self._assemble(builder, parts, state)
+        if weights is None:
+            init_training_free(model)
+        else:
+            load_weights(model, state, weights)
+        self.model: Any = model.to(self.device).requires_grad_(False).eval()
+        self._collate = builder.collate
+
+    def _config(self, weights: StrPath | None, checkpoint: Any) -> dict[str, Any]:
+        return carried_config(checkpoint, self.extra_settings)
+
+    def _settle(self, cfg: dict[str, Any], overridden: Collection[str]) -> None:
+        """Carry overrides to where ``linked`` does not."""
+
+    def _model(self) -> dict[str, Any]:
+        """Return the section to vet and build, which has a ``data_preprocessor``."""
+        return self.settings["model"]
+
+    def _assemble(
+        self, builder: Builder, parts: dict[str, Any], state: State
+    ) -> tuple[nn.Module, State]:
+        """Return the model of the other ``parts`` of that section, and ``state`` in its keys."""
+        raise NotImplementedError
+
+    def _transforms(self) -> list[Any]:
+        if not self.settings["pipeline"]:
+            raise ValueError("The config has no test pipeline, so the input size is unknown.")
+        return [step for step in self.settings["pipeline"] if step["type"] != "LoadImageFromFile"]
+
+
+def open_inferencer(
+    inferencers: Mapping[str, str],
+    weights: StrPath,
+    config: StrPath | None,
+    device: str | None,
+    overrides: Mapping[str, Any],
+) -> Any:
+    """Return the one of ``inferencers``, each as ``module:class``, that the model's type names."""
+    with trusting(bool(overrides.get(_TRUST))):
+        checkpoint = read_checkpoint(weights)
+    if config:
+        require_module("mmengine", "A config file")
+        cfg = resolve_name("mmext.engine.overrides:with_overrides")(Path(config))
+    else:
+        cfg = carried_config(checkpoint, {})
+    _check_kind(kind := overrides.get("model.type", cfg["model"]["type"]), inferencers, weights)
+    return resolve_name(inferencers[kind])(
+        weights, config, device, overrides, checkpoint=checkpoint
+    )
+
+
+def _toolbox_builder(plugin: str, reason: str) -> Any:
+    """The layers above are asked for by name: they need what may not be installed."""
+    try:
+        import_module(plugin)
+    except StackError as error:
+        raise StackError(f"{reason}. For that, {error}") from None
+    return resolve_name("mmext.engine.building:ToolboxBuilder")
+
+
+def _check_kind(kind: str, wanted: Collection[str], source: StrPath | None) -> None:
+    if kind not in wanted:
+        raise ValueError(f"{source} holds a {kind}, but this needs a {' or '.join(wanted)}.")
+
+
+def _usable(name: str | None) -> torch.device:
+    if not name:
+        apple = "mps" if torch.backends.mps.is_available() else "cpu"
+        name = "cuda" if torch.cuda.is_available() else apple
+    try:
+        return torch.empty(0, device=name).device
+    except (RuntimeError, AssertionError) as error:
+        raise ValueError(f"Cannot use the device '{name}': {str(error).splitlines()[0]}") from None

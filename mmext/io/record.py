@@ -1,0 +1,18 @@
+"""Reading what a checkpoint records of its run, which ``mmext.engine.record`` writes."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mmext.io.checkpoints import meta_of
+
+KEY = "mmext"
+"""The record's entry in a checkpoint's ``meta``."""
+FORMAT_VERSION = 1
+
+
+def record_of(checkpoint: Any) -> Mapping[str, Any]:
+    """Return nothing for a checkpoint from before there were records."""
+    record = meta_of(checkpoint).get(KEY, {})
+    if record.get("version", FORMAT_VERSION) > FORMAT_VERSION:
+        raise ValueError(f"The checkpoint has format version {record['version']}. Upgrade mmext.")
+    return record
