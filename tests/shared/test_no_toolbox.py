@@ -24,6 +24,8 @@ from packaging.requirements import Requirement
 from PIL import Image
 from torch.testing import assert_close
 
+import mmext_mrmae.plugin  # noqa: F401
+import mmext_spcl.plugin  # noqa: F401
 from mmext.backbones.blank import blank_weights
 from mmext.config.overrides import parse_overrides
 from mmext.inference import Builder, preprocessing
@@ -38,7 +40,7 @@ from mmext_svf.core.backbones import FewShotResNet
 from mmext_svf.core.heads import Baseline
 from mmext_svf.core.segmentor import Segmentor
 from tests.helpers import REPO, load_config
-from tests.mrmae.small import VIT_SIZES
+from tests.mrmae.small import ARCH, VIT_SIZES
 from tests.svf import small as svf
 
 RUN_EACH = """
@@ -69,7 +71,7 @@ def released(tmp_path, monkeypatch):
 def own(released):
     """The re-ID run, whose backbone is mmpretrain's, as a checkpoint with one of ours."""
     cfg = Config(stored_config(read_checkpoint("spcl")))
-    cfg.model.backbone = dict(type="ReIDResNet", name="resnet10t.c3_in1k")
+    cfg.model.backbone = dict(type="mmpretrain.ConvMAE", arch=ARCH, img_size=32, out_indices=-1)
     cfg.model.neck.pop("in_channels")
     cfg.dump("own.py")
     with DefaultScope.overwrite_default_scope("mmdet"):
@@ -106,8 +108,8 @@ def test_the_commands_run_with_only_the_declared_dependencies(released, own, tmp
     options = " ".join(f"{key}={value}" for key, value in small.items())
     support = f"{released} --image {released} --mask mask.png --device cpu"
     lines = [
-        "embed mrmae photos --out mrmae-bare --device cpu",
-        "embed classifier photos --out classifier-bare --device cpu",
+        "embed mrmae crops --out mrmae-bare --device cpu",
+        "embed classifier crops --out classifier-bare --device cpu",
         f"convert {own} own.safetensors",
         "embed own.safetensors crops --out own-bare --device cpu",
         f"search {own} crops/0/0.png crops --out found --cfg-options model.test_domain=source",
@@ -172,7 +174,7 @@ def test_a_value_is_read_as_mmengine_reads_it(text):
     "overrides",
     [
         {"model.test_domian": "source"},
-        {"model.backbone.last_strid": 2},
+        {"model.backbone.img_siz": 64},
         {"model.loss.temperatur": 1},
         {"default_hooks.memory.camera_awre": False},
         {"test_dataloader.dataset.pipeline.1.scal": 32},
