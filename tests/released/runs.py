@@ -1,5 +1,7 @@
 """The tiny runs in ``release.zip``: a shipped config and its overrides, for relative paths."""
 
+import torch
+
 CLIP = dict(
     embed_dim=4,
     vision_cfg=dict(image_size=32, patch_size=16, width=8, head_width=4, layers=1),
@@ -85,3 +87,11 @@ RUNS = {
         },
     ),
 }
+
+
+def without_dropout(runner):
+    """Its random numbers differ between versions of torch."""
+    for module in runner.model.modules():
+        if isinstance(module, torch.nn.Dropout2d):
+            module.p = 0
+    return runner

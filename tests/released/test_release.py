@@ -17,7 +17,7 @@ from mmext_mrmae.apis import FeatureInferencer
 from mmext_spcl.apis import ReIDInferencer
 from mmext_svf.apis import FewShotInferencer
 from tests.helpers import make_runner
-from tests.released.runs import RUNS
+from tests.released.runs import RUNS, without_dropout
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 
@@ -41,7 +41,7 @@ def test_a_run_resumes_to_the_weights_that_the_release_reached(recorded, name, c
         runner = make_runner(next(Path(name).absolute().glob("*.py")), name, {"resume": True})
     else:
         runner = runner_of(name, resume=True)
-    start, end = read_checkpoint(name)["state_dict"], runner.train().state_dict()
+    start, end = read_checkpoint(name)["state_dict"], without_dropout(runner).train().state_dict()
     expected = recorded[name]["end"]
     moved, missed = (
         torch.cat([(state[key] - expected[key]).flatten() for key in expected]).norm()

@@ -14,7 +14,7 @@ import torch
 from mmengine import Config
 from mmengine.registry import RUNNERS
 from PIL import Image
-from runs import CLIP, RESNET, RUNS
+from runs import CLIP, RESNET, RUNS, without_dropout
 
 import mmext
 from mmext_svf.core.backbones import DilatedResNet
@@ -58,7 +58,7 @@ def write_run(name, config, overrides):
     """Leave the first epoch's checkpoint, and return what the release made of it."""
     cfg = Config.fromfile(Path(mmext.__file__).parents[1] / "configs" / config)
     cfg.merge_from_dict({**copy.deepcopy(overrides), "work_dir": name, "experiment_name": name})
-    end = RUNNERS.build(cfg).train()
+    end = without_dropout(RUNNERS.build(cfg)).train()
     recorded = dict(end={k: p.detach() for k, p in end.named_parameters() if p.requires_grad})
     for path in Path(name).iterdir():
         if path.name != "epoch_1.pth" and path.suffix != ".py":

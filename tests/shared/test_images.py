@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, TiffImagePlugin
 
 from mmext.data import images
 from mmext.data.files import find_images
@@ -181,8 +181,13 @@ def test_further_pages_and_frames_are_not_lost_in_silence(tmp_path, name):
 @pytest.mark.parametrize("kind", ["MPO", "TIFF"])
 def test_a_preview_is_no_further_page(tmp_path, kind):
     photo, preview = Image.new("RGB", (16, 16), "red"), Image.new("RGB", (8, 8), "blue")
-    preview.encoderinfo = dict(tiffinfo={254: 1})
-    photo.save(tmp_path / "a", kind, save_all=True, append_images=[preview])
+    if kind == "MPO":
+        photo.save(tmp_path / "a", kind, save_all=True, append_images=[preview])
+    else:
+        with TiffImagePlugin.AppendingTiffWriter(tmp_path / "a", new=True) as file:
+            photo.save(file, kind)
+            file.newFrame()
+            preview.save(file, kind, tiffinfo={254: 1})
     assert_allclose(rgb(tmp_path / "a"), photo, atol=2)
 
 

@@ -12,7 +12,12 @@ import pytest
 from tests.helpers import run_script
 
 RELEASES = {
-    4: ["transformers==4.46.3", "tokenizers==0.20.3", "huggingface_hub==0.36.0"],
+    4: [
+        "transformers==4.46.3",
+        "tokenizers==0.20.3",
+        "huggingface_hub==0.36.0",
+        "safetensors==0.4.5",
+    ],
     5: ["transformers==5.20.2", "tokenizers==0.23.3"],
 }
 
