@@ -1,5 +1,6 @@
 """Arguments and output that several commands share."""
 
+import gc
 import json
 import sys
 from collections.abc import Iterator
@@ -54,6 +55,17 @@ def model_arguments(
 ) -> tuple[Any, ...]:
     """Return the arguments of an inferencer."""
     return weights, config and find_config(config), device, _parsed(pairs)
+
+
+@contextmanager
+def loading() -> Iterator[None]:
+    """Spare imports and a model the garbage collector, which would scan them again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _parsed(pairs: list[str] | None) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from mmext_app.options import (
     Pictures,
     TakesOverrides,
     Weights,
+    loading,
     model_arguments,
     reporting,
 )
@@ -43,9 +44,10 @@ def embed(
     """
     model = model_arguments(weights, config, device, overrides)
     with reporting(as_json) as result:
+        inferencer = _open(model, "MRMAE", "ImageClassifier", "SpCL")
         from mmext.inference.results import write_features
 
-        result |= write_features(_open(model, "MRMAE", "ImageClassifier", "SpCL"), pictures, out)
+        result |= write_features(inferencer, pictures, out)
 
 
 @app.command(cls=TakesOverrides)
@@ -94,6 +96,7 @@ def export(
 
 
 def _open(model: tuple[Any, ...], *kinds: str) -> Any:
-    from mmext.inference import open_inferencer
+    with loading():
+        from mmext.inference import open_inferencer
 
-    return open_inferencer({kind: _INFERENCERS[kind] for kind in kinds}, *model)
+        return open_inferencer({kind: _INFERENCERS[kind] for kind in kinds}, *model)

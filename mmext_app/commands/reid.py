@@ -14,6 +14,7 @@ from mmext_app.options import (
     Pictures,
     TakesOverrides,
     Weights,
+    loading,
     model_arguments,
     reporting,
 )
@@ -39,10 +40,12 @@ def search(
     """
     model = model_arguments(weights, config, device, overrides)
     with reporting(as_json) as result:
-        from mmext_spcl.apis import ReIDInferencer
-        from mmext_spcl.apis.results import write_rankings
+        with loading():
+            from mmext_spcl.apis import ReIDInferencer
+            from mmext_spcl.apis.results import write_rankings
 
-        result |= write_rankings(ReIDInferencer(*model), queries, gallery, top, out)
+            inferencer = ReIDInferencer(*model)
+        result |= write_rankings(inferencer, queries, gallery, top, out)
 
 
 @app.command(cls=TakesOverrides)
@@ -68,7 +71,9 @@ def cluster(
     """
     model = model_arguments(weights, config, device, overrides)
     with reporting(as_json) as result:
-        from mmext_spcl.apis import ReIDInferencer
-        from mmext_spcl.apis.results import write_groups
+        with loading():
+            from mmext_spcl.apis import ReIDInferencer
+            from mmext_spcl.apis.results import write_groups
 
-        result |= write_groups(ReIDInferencer(*model), pictures, eps, k1, out)
+            inferencer = ReIDInferencer(*model)
+        result |= write_groups(inferencer, pictures, eps, k1, out)

@@ -12,6 +12,7 @@ from mmext_app.options import (
     Out,
     Overrides,
     TakesOverrides,
+    loading,
     model_arguments,
     reporting,
 )
@@ -61,7 +62,9 @@ def segment(
         supports.setdefault(key, []).append((picture, path))
     model = model_arguments(next(iter(weights), None), config, device, overrides)
     with reporting(as_json) as result:
-        from mmext_svf.apis import FewShotInferencer
-        from mmext_svf.apis.results import write_label_maps
+        with loading():
+            from mmext_svf.apis import FewShotInferencer
+            from mmext_svf.apis.results import write_label_maps
 
-        result |= write_label_maps(FewShotInferencer(*model), queries, supports, out)
+            inferencer = FewShotInferencer(*model)
+        result |= write_label_maps(inferencer, queries, supports, out)
