@@ -17,7 +17,7 @@ def parse_overrides(pairs: Sequence[str]) -> dict[str, Any]:
 
     mmengine would drop their spaces, and read a folder ``2024_01`` or a class ``007`` as a number.
     """
-    overrides = {}
+    overrides: dict[str, Any] = {}
     for pair in pairs:
         key, equals, text = pair.partition("=")
         if not (key and equals):

@@ -9,9 +9,8 @@ from mmext.data.images import Rendering
 from mmext.data.reader import measured
 from mmext.data.value_ranges import FULL, ValueRange
 from mmext.io.checkpoints import meta_of
+from mmext.io.record import RENDERING_KEY
 
-KEY = "rendering"
-"""The entry in a checkpoint's ``meta``."""
 FORMAT_VERSION = 1
 OPTIONS = tuple(field.name for field in fields(Rendering))
 
@@ -32,7 +31,7 @@ class RunRendering:
     @classmethod
     def of(cls, options: Mapping[str, Any], checkpoint: Any = None) -> "RunRendering":
         """Take what ``options`` leave open from the checkpoint, if it records a rendering."""
-        stored = meta_of(checkpoint).get(KEY, {})
+        stored = meta_of(checkpoint).get(RENDERING_KEY, {})
         if stored.get("version", FORMAT_VERSION) > FORMAT_VERSION:
             raise ValueError(
                 f"The checkpoint has format version {stored['version']}. Upgrade mmext."
@@ -46,7 +45,7 @@ class RunRendering:
     def continuing(cls, options: Mapping[str, Any], checkpoint: Any) -> "RunRendering":
         """As ``of``, but a run of the first release goes on reading as that did."""
         meta = meta_of(checkpoint)
-        if KEY not in meta and {"cfg", "inference"} & meta.keys():
+        if RENDERING_KEY not in meta and {"cfg", "inference"} & meta.keys():
             checkpoint = dict(meta=cls(_RELEASED).meta())
         return cls.of(options, checkpoint)
 
@@ -55,7 +54,9 @@ class RunRendering:
         self.given, self.trained = self.of(options).given, None
 
     def meta(self) -> dict[str, Any]:
-        return {KEY: dict(asdict(self.given), trained=self.trained, version=FORMAT_VERSION)}
+        return {
+            RENDERING_KEY: dict(asdict(self.given), trained=self.trained, version=FORMAT_VERSION)
+        }
 
     def share(self, loader: Any) -> Any:
         """Return a dataloader config whose data set ``build_dataset`` will pass to ``fit``."""

@@ -72,8 +72,6 @@ def convert(source: Path, target: Path, plugins: Iterable[str], **options: Any) 
 
 def _shareable(checkpoint: Mapping[str, Any], extra: Mapping[str, str]) -> dict[str, Any]:
     """Keep the class names and what inference needs of the config, without the owner's paths."""
-    from mmext.data import rendering
-
     meta = checkpoint["meta"]
     classes = {k: v for k, v in meta.get("dataset_meta", {}).items() if k in _CLASS_KEYS}
     settings = None
@@ -90,8 +88,8 @@ def _shareable(checkpoint: Mapping[str, Any], extra: Mapping[str, str]) -> dict[
     shared = dict(dataset_meta=classes, inference=settings and repr(settings))
     if own := record.record_of(checkpoint):
         shared[record.KEY] = {key: own[key] for key in ("version", "dataset_options")}
-    if rendering.KEY in meta:
-        shared[rendering.KEY] = meta[rendering.KEY]
+    if record.RENDERING_KEY in meta:
+        shared[record.RENDERING_KEY] = meta[record.RENDERING_KEY]
     return shared
 
 

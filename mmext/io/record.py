@@ -8,6 +8,8 @@ from mmext.io.checkpoints import meta_of
 KEY = "mmext"
 """The record's entry in a checkpoint's ``meta``."""
 FORMAT_VERSION = 1
+RENDERING_KEY = "rendering"
+"""The entry beside it, which ``RunRendering`` reads and writes."""
 
 
 def record_of(checkpoint: Any) -> Mapping[str, Any]:

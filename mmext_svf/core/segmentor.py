@@ -12,6 +12,7 @@ from mmext.backbones.base import Backbone
 from mmext.data.masks import IGNORE
 from mmext_svf.core.heads import BAM, Prediction, Supports, base_probability
 from mmext_svf.core.matching import resize, shrink_masks
+from mmext_svf.core.variant import Variant
 
 _USUAL_STAGE = "layer4"
 # A backbone takes only images, so the masks reach its stage beside the call, in this thread alone.
@@ -47,8 +48,8 @@ class Segmentor(nn.Module):
         self.base_learner, self.base_backbone = base_learner, base_backbone
         is_optional = masked_stage == _USUAL_STAGE and isinstance(backbone, Backbone)
         if masked_stage and masked_stage in dict(backbone.named_modules()):
-            # For good: code that torch 2.1 has compiled overlooks a hook that comes later.
-            backbone.get_submodule(masked_stage).register_forward_pre_hook(_mask_input)
+            if not isinstance(stage := backbone.get_submodule(masked_stage), _Masked):
+                _Masked.adopt(stage)
         elif masked_stage and not is_optional:
             raise ValueError(f"The backbone has no '{masked_stage}': set masked_stage, or to None.")
 
@@ -112,8 +113,16 @@ def episode_losses(prediction: Prediction, truth: Tensor, pixels: Tensor) -> dic
     return losses
 
 
-def _mask_input(_: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
-    masks = _MASKS.get()
-    if masks is None:
-        return args
-    return args[0] * shrink_masks(masks, args[0].shape[2:]).to(args[0].dtype), *args[1:]
+class _Masked(Variant):
+    """A stage that masks its input while supports are encoded.
+
+    A hook would not do: torch 2.1 compiles a ``Sequential`` without its hooks.
+    """
+
+    def forward(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if (masks := _MASKS.get()) is not None:
+            x = x * shrink_masks(masks, x.shape[2:]).to(x.dtype)
+        return super().forward(x, *args, **kwargs)
+
+    def restore(self) -> None:
+        """Merging SVF leaves the masking in place."""

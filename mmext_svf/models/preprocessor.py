@@ -16,6 +16,6 @@ class EpisodePreprocessor(EpisodeNormaliser, BaseDataPreprocessor):
         super().__init__(*args, non_blocking=non_blocking, **kwargs)
 
     def forward(self, data: dict[str, Any], training: bool = False) -> dict[str, Any]:
-        data = self.cast_data(data)
+        data = BaseDataPreprocessor.cast_data(self, data)
         pictures = {key: self.normalise(data["inputs"][key]) for key in ("query", "supports")}
         return {**data, "inputs": {**data["inputs"], **pictures}}

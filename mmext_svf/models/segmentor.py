@@ -96,6 +96,7 @@ class FewShotSegmentor(Segmentor, BaseSegmentor):
                 "to one of its files."
             )
         state = from_authors(weights_of(checkpoint, path))
+        part: Any
         for part, prefix in (
             (self.backbone, "backbone."),
             (self.base_backbone, "backbone."),

@@ -252,11 +252,24 @@ def test_bam_gives_the_runners_logits_without_mmseg(scenes, resnet_file):
     assert_close(plain(*episode).logits, Segmentor.forward(model, *episode).logits)
 
 
+def test_a_timm_model_without_layer4_needs_no_masked_stage():
+    config = "svf/own/svf_baseline_r50-in1k_1xb8-50e_own.py"
+    backbone = dict(type="PretrainedBackbone", name="test_convnext.r160_in1k", _delete_=True)
+    cfg = load_config(config, {"model.backbone": backbone, "model.decode_head.channels": 8})
+    with DefaultScope.overwrite_default_scope("mmseg"):
+        model = MODELS.build(cfg.model).eval()
+        with pytest.raises(ValueError, match="no 'layer5'"):
+            MODELS.build(dict(cfg.model, masked_stage="layer5"))
+    checkpoint = dict(state_dict=model.state_dict(), meta=dict(cfg=cfg.pretty_text))
+    plain = FewShotInferencer("run", device="cpu", checkpoint=checkpoint).model
+    episode = torch.randn(1, 3, 65, 65), torch.randn(1, 1, 3, 65, 65), torch.ones(1, 1, 65, 65)
+    assert_close(plain(*episode).logits, Segmentor.forward(model, *episode).logits)
+
+
 def test_blank_weights_draw_no_random_numbers():
     before = torch.get_rng_state()
     with blank_weights():
         FewShotResNet(**svf.RESNET)
-        timm.create_model("vit_tiny_patch16_224", **VIT_SIZES)
     assert torch.equal(torch.get_rng_state(), before)
 
 

@@ -79,7 +79,8 @@ def test_amp_and_the_test_scripts_outputs(tmp_path, monkeypatch, people):
     outputs = ["--show-dir", f"{tmp_path}/shown", "--out", f"{tmp_path}/features.pkl"]
     rerank = ["--cfg-options", "test_evaluator.rerank=True"]
     run_toolbox_script("test", [config, f"{tmp_path}/epoch_1.pth", *outputs, *rerank])
-    assert Image.open(tmp_path / "shown" / "ranked.png").width > 11 * 64
+    with Image.open(tmp_path / "shown" / "ranked.png") as sheet:
+        assert sheet.width > 11 * 64
     samples = pickle.loads((tmp_path / "features.pkl").read_bytes())
     assert_close(torch.stack([s["pred_feature"] for s in samples]).norm(dim=1), torch.ones(36))
 
