@@ -41,10 +41,11 @@ class _ConvMAEInferencer(Inferencer):
 
     def _model(self) -> dict[str, Any]:
         model = super()._model()
-        usual = (
-            DEFAULT_PREPROCESSOR if model["type"] == "MRMAE" else dict(type="ClsDataPreprocessor")
-        )
-        return dict(model, data_preprocessor={**usual, **(model.get("data_preprocessor") or {})})
+        usual = DEFAULT_PREPROCESSOR if model["type"] == "MRMAE" else {}
+        own = {"type": "ClsDataPreprocessor", **usual, **(model.get("data_preprocessor") or {})}
+        for key in ("num_classes", "to_onehot"):  # they only shape labels
+            own.pop(key, None)
+        return dict(model, data_preprocessor=own)
 
     def _prepare(self, image: np.ndarray | None) -> Any:
         """Shorten a thin strip first: resizing it by its short edge could take any memory."""

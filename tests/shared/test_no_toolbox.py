@@ -29,7 +29,6 @@ import mmext_spcl.plugin  # noqa: F401
 from mmext.backbones.blank import blank_weights
 from mmext.config.overrides import parse_overrides
 from mmext.inference import Builder, preprocessing
-from mmext.inference.building import NeedsToolbox
 from mmext.io.checkpoints import read_checkpoint, stored_config
 from mmext.io.shipped import shipped_configs
 from mmext_mrmae.apis import FeatureInferencer
@@ -224,15 +223,26 @@ def test_a_toolboxs_transform_goes_through_the_toolbox(released):
 
 @pytest.mark.parametrize(
     ("kind", "pattern"),
-    [(FewShotInferencer, "svf_"), (ReIDInferencer, "spcl_"), (FeatureInferencer, "convvit-")],
+    [
+        (FewShotInferencer, r"svf_.*_own"),
+        (ReIDInferencer, r"spcl_.*_own"),
+        (FeatureInferencer, r"(mrmae_)?convvit-.*(_folder|pre_8xb128-100e_in1k)"),
+    ],
 )
-def test_the_models_for_own_data_name_only_plain_types(kind, pattern):
-    builder = Builder(kind.scope, kind.plain_types, False)
-    for name, path in shipped_configs().items():
-        if name.startswith(pattern) and name.endswith(("_own", "_folder")):
-            builder.safe(Config.fromfile(path).model, "model")
-    with pytest.raises(NeedsToolbox):
-        builder.safe(dict(type="ResNet"), "model")
+def test_shipped_configs_need_no_toolbox(kind, pattern, monkeypatch):
+    """It stops short of the large networks, which the commands' test builds at a small size."""
+
+    def stop(self, builder, parts, state):
+        raise InterruptedError(type(builder).__name__)
+
+    monkeypatch.setattr(kind, "_assemble", stop)
+    paths = [path for name, path in shipped_configs().items() if re.fullmatch(pattern, name)]
+    assert paths
+    for path in paths:
+        text = Config.fromfile(path).pretty_text
+        checkpoint = dict(state_dict=dict(a=torch.ones(1)), meta=dict(cfg=text))
+        with pytest.raises(InterruptedError, match=r"^Builder$"):
+            kind("run", checkpoint=checkpoint)
 
 
 def test_bam_gives_the_runners_logits_without_mmseg(scenes, resnet_file):
