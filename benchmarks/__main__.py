@@ -23,6 +23,7 @@ BENCHMARKS = (
     "spcl_scale evaluate --device {device}",
     "listing 250000 1000000",
     "check 10000 100000",
+    "startup",
     "mrmae_transfer {classes}",
     "svf_pairs {pairs}",
     "spcl_market {market}",

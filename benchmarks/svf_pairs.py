@@ -10,7 +10,7 @@ import typer
 from mmengine import Config
 
 from mmext.io.shipped import find_config
-from mmext_svf.apis.folds import run_folds
+from mmext_svf.engine.fold_runs import run_folds
 
 
 def trained(model: str, size: tuple[int, int], train: str) -> tuple[str, dict[str, Any]]:

@@ -3,6 +3,10 @@
 from collections.abc import Collection
 
 
+class StackError(RuntimeError):
+    """Not an ImportError, which mmengine's ``custom_imports`` would bury under its own advice."""
+
+
 class ManyProblems(ValueError):
     """Shows the first few of ``problems``. ``mmext check`` prints them all."""
 

@@ -10,6 +10,8 @@ from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from typing import Any
 
+from mmext.messages import StackError
+
 _PACKAGES = {  # OneDL's name, and upstream's last release
     "mmengine": ("onedl-mmengine", "mmengine"),
     "mmcv": ("onedl-mmcv", "mmcv==2.1.0"),
@@ -17,10 +19,6 @@ _PACKAGES = {  # OneDL's name, and upstream's last release
     "mmseg": ("onedl-mmsegmentation", "mmsegmentation==1.2.2"),
     "mmdet": ("onedl-mmdetection", "mmdet==3.3.0"),
 }
-
-
-class StackError(RuntimeError):
-    """Not an ImportError, which mmengine's ``custom_imports`` would bury under its own advice."""
 
 
 def installed(module: str) -> dict[str, str]:

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from mmext.stack import StackError
+from mmext.messages import StackError
 from mmext_app.commands import check, convert, demo, doctor, models, reid, segment, training
 
 app = typer.Typer(

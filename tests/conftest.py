@@ -38,6 +38,7 @@ def _seed():
 def on_cpu(monkeypatch):
     """For exact comparisons, which a GPU's kernels and random numbers would spoil."""
     monkeypatch.setattr(device_utils, "DEVICE", "cpu")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
 
 
 @pytest.fixture

@@ -77,7 +77,7 @@ class Accepted:
 
 def accepted_keys(cfg: Config) -> dict[str, Accepted]:
     """Return, by path, each section whose keys are known."""
-    found = {}
+    found: dict[str, Accepted] = {}
     for top in (key for key in SETTINGS if cfg.get(key)):
         registries = _REGISTRIES.get(top.rpartition("_")[2], ())
         for path, section, scope in scoped_sections(cfg[top], top, cfg.get("default_scope") or ""):

@@ -17,6 +17,7 @@ from mmext.engine.overrides import with_overrides
 from mmext.engine.patches import looking_up_with
 from mmext.engine.registries import registered
 from mmext.engine.settings import resolve, settle_values
+from mmext.engine.start import Start
 from mmext.inference import Builder
 from mmext.io.checkpoints import StrPath
 
@@ -27,8 +28,8 @@ class ToolboxBuilder(Builder):
     """It leaves the default scope alone, so those of several toolboxes can share a process."""
 
     @staticmethod
-    def read(path: StrPath, overrides: Mapping[str, Any]) -> dict[str, Any]:
-        resolve(cfg := with_overrides(Path(path), overrides))
+    def read(path: StrPath, overrides: Mapping[str, Any], checkpoint: Any) -> dict[str, Any]:
+        resolve(cfg := with_overrides(Path(path), overrides), Start(checkpoint=checkpoint).config())
         return cfg.to_dict()
 
     def overridden(
@@ -59,6 +60,9 @@ class ToolboxBuilder(Builder):
 
     def collate(self, samples: list[Any]) -> Any:
         return default_collate(samples)
+
+
+Builder.through_toolboxes = ToolboxBuilder
 
 
 def _vetted_look_up(registry: Registry, name: str) -> Any:

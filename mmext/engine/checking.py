@@ -10,17 +10,18 @@ from typing import Any
 import cv2
 import numpy as np
 from mmengine import Config
-from mmengine.registry import DefaultScope
+from mmengine.registry import HOOKS, DefaultScope
 from torch.utils.data import DataLoader, Dataset
 from tqdm import tqdm
 
 from mmext.config.sections import sections
 from mmext.data.images import read_image
 from mmext.data.rendering import RunRendering
+from mmext.data.results import new_results, write_csv
 from mmext.engine.loaders import build_loader
+from mmext.engine.registries import registered
 from mmext.engine.samples import draw_sample, draw_sheet
 from mmext.engine.settings import resolve
-from mmext.io.results import new_results, write_csv
 from mmext.messages import ManyProblems, Unlabelled
 from mmext.seeding import seeded
 
@@ -100,7 +101,7 @@ def _check(cfg: Config, split: str, rendering: RunRendering, sheet: Path) -> Spl
     report.problems = [*trials.failures(split), *_misfits(cfg, split, loader, report.classes)]
     if not report.problems and (problem := _failure(_first_batch, loader, "The first batch")):
         report.problems.append(problem)
-    report.caution = _too_few_to_cluster(cfg, len(getattr(dataset, "target", ())))
+    report.caution = " ".join(_cautions(cfg, dataset))
     report.sheet = _draw(dataset, split == "train", sheet)
     return report
 
@@ -166,14 +167,12 @@ def _misfits(
         yield f"The data has {classes} classes, too few for {split}_evaluator.topk={max(ranks)}."
 
 
-def _too_few_to_cluster(cfg: Config, crops: int) -> str:
-    k1 = (cfg.get("default_hooks", {}).get("memory") or {}).get("k1", 0)  # the default adapts
-    if not 0 < crops < 2 * k1:
-        return ""
-    return (
-        f"With {k1} neighbours each, {crops} crops may fall into one cluster, which stops "
-        "training. Lower default_hooks.memory.k1; 'mmext radii' shows the clusters."
-    )
+def _cautions(cfg: Config, dataset: Any) -> Iterator[str]:
+    """A hook's class may have a static ``caution(settings, dataset)``, for what it foresees."""
+    for settings in filter(None, cfg.get("default_hooks", {}).values()):
+        kind = registered(HOOKS, settings["type"], cfg.get("default_scope") or "")
+        if hasattr(kind, "caution") and (text := kind.caution(settings, dataset)):
+            yield text
 
 
 def _draw(dataset: Any, training: bool, path: Path) -> Path | None:

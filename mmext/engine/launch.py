@@ -8,7 +8,8 @@ from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any, Literal
 
-from mmext.stack import StackError, require_module
+from mmext.messages import StackError
+from mmext.stack import require_module
 
 _USAGE = """usage: {script}.py CONFIG {checkpoint}[options]
 

@@ -13,6 +13,8 @@ from mmext.config.sections import joined, leaves, scoped_sections
 from mmext.engine.accepted_keys import SETTINGS, accepted_keys
 from mmext.engine.patches import overrides_of
 
+# These resemble the settings `size` and `tta_pipeline`, and are in the dumps of many configs.
+_USUAL_HELPERS = ("pipeline", "resize", "test_pipeline", "train_pipeline", "val_pipeline")
 # Read on the way to a class, or added by the toolboxes' scripts.
 _READ_BY_BUILDERS = {
     "_delete_",
@@ -48,7 +50,7 @@ def check_options(cfg: Config, earlier: Mapping[str, Any] | None = None) -> None
 
     for key in (key for key in cfg if key not in settings and key[0] != "_" and is_new(key)):
         namesakes = [p for p in places if p.endswith(f".{key}") and not p.startswith("linked.")]
-        slips = get_close_matches(key, set(settings) - {"tta_pipeline"}, 1, 0.8)
+        slips = [] if key in _USUAL_HELPERS else get_close_matches(key, settings, 1, 0.8)
         is_copied = any(values.get(place, ...) == cfg[key] for place in namesakes)
         is_misplaced = namesakes and not is_copied and not isinstance(cfg[key], dict | list | tuple)
         if _is_idle(key, cfg, files, bool(slips or is_misplaced)):

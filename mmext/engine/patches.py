@@ -10,10 +10,11 @@ from typing import Any
 from mmengine import Config
 from mmengine.device import utils as device_utils
 from mmengine.registry import Registry
-from mmengine.runner import Runner
+from mmengine.runner import CheckpointLoader, Runner
 from torch.utils.data import DataLoader
 
 from mmext.config.sections import joined
+from mmext.io.checkpoints import read_checkpoint
 
 _OVERRIDES = "_mmext_overrides"
 LookUp = Callable[[Registry, str], Any]
@@ -38,6 +39,24 @@ def take_over_loading(runner: Runner) -> bool:
     """
     had_loaded, runner._has_loaded = runner._has_loaded, True
     return not had_loaded
+
+
+@contextmanager
+def reading_with_our_loader() -> Iterator[None]:
+    """Give a toolbox's ``init_cfg`` our reader: mmengine's may run code, and knows no run."""
+    usual = vars(CheckpointLoader)["load_checkpoint"]
+
+    def load(cls: type, filename: Any, *args: Any, **kwargs: Any) -> Any:
+        scheme = str(filename).rpartition("://")[0]
+        if scheme in ("", "hf", "http", "https"):
+            return read_checkpoint(filename)
+        return usual.__func__(cls, filename, *args, **kwargs)  # one of its own, as open-mmlab://
+
+    CheckpointLoader.load_checkpoint = classmethod(load)
+    try:
+        yield
+    finally:
+        CheckpointLoader.load_checkpoint = usual
 
 
 class Uncopied:

@@ -13,16 +13,16 @@ class PrintableConfig(Config):
     @classmethod
     def copy_of(cls, cfg: Config | dict[str, Any]) -> "PrintableConfig":
         own = cls()
-        vars(own).update(vars(copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))))
+        own.__dict__.update(vars(copy.deepcopy(cfg if isinstance(cfg, Config) else Config(cfg))))
         return own
 
     @property
     def pretty_text(self) -> str:
         """Laying it out takes about a second, and a run asks at its start and at every save."""
         values = self.to_dict()
-        if vars(self).get("_printed", ("",))[0] != repr(values):
-            vars(self)["_printed"] = repr(values), Config(_spelt_out(values)).pretty_text
-        return vars(self)["_printed"][1]
+        if self.__dict__.get("_printed", ("",))[0] != repr(values):
+            self.__dict__["_printed"] = repr(values), Config(_spelt_out(values)).pretty_text
+        return self.__dict__["_printed"][1]
 
 
 class _FloatCall(float):

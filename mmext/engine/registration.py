@@ -1,6 +1,7 @@
 """The runner and the guards that every config uses, registered in mmengine."""
 
 from mmext.engine.amp import CpuAmpOptimWrapper
+from mmext.engine.building import ToolboxBuilder
 from mmext.engine.guard import NonFiniteGuard
 from mmext.engine.patches import record_overrides
 from mmext.engine.resuming import ExactResumeHook, SafeCheckpointHook
@@ -16,4 +17,5 @@ __all__ = [
     "NonFiniteGuard",
     "SafeCheckpointHook",
     "StrictTestLoop",
+    "ToolboxBuilder",
 ]

@@ -26,7 +26,7 @@ from mmext.engine.guard import check_weights
 from mmext.engine.loaders import build_loader
 from mmext.engine.loading import load_strictly, load_to_resume, read_for_all_ranks
 from mmext.engine.options import naming_unknown_arguments
-from mmext.engine.patches import skip_batches
+from mmext.engine.patches import reading_with_our_loader, skip_batches
 from mmext.engine.printable import PrintableConfig
 from mmext.engine.ranks import collect_in_memory, from_first_rank, on_every_rank
 from mmext.engine.resuming import save_after_step
@@ -211,7 +211,8 @@ class MMExtRunner(Runner):
             parts = model.named_children()
             new = [name for name, part in parts if part is not backbone and [*part.parameters()]]
             self.logger.info(f"New outside the backbone: {', '.join(new)}")
-        on_every_rank(model.init_weights)
+        with reading_with_our_loader():
+            on_every_rank(model.init_weights)
         for tensor in model.state_dict().values():
             broadcast(tensor)
 

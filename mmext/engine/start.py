@@ -26,7 +26,8 @@ from mmext.engine.record import (
 )
 from mmext.engine.schedule import check_loop
 from mmext.engine.settings import settle_from_data, settle_values
-from mmext.io.checkpoints import latest_checkpoint, stored_config
+from mmext.io.checkpoints import latest_checkpoint, meta_of, stored_config
+from mmext.io.stored_settings import carried_config
 from mmext.io.unpickling import History, Inert
 
 
@@ -48,9 +49,9 @@ class Start:
     samples: Samples | None = None
 
     def config(self) -> dict[str, Any]:
-        """Return the config of the checkpoint's run. Weights may come with an unreadable one."""
+        """Return what the checkpoint carries of its config. Weights may come without."""
         with suppress(ValueError):
-            return stored_config(self.checkpoint)
+            return carried_config(self.checkpoint, {})
         return {}
 
 
@@ -85,7 +86,7 @@ def find_start(cfg: Config, trains: bool = True) -> Start:
     Without one to resume, ``load_from`` still starts the run.
     """
     wanted = _take_resume_option(cfg)
-    found = wanted
+    found: str | Path | None = wanted
     if wanted == "auto":
         found = from_first_rank(lambda: latest_checkpoint(checkpoint_folder(cfg)))
     source = (found or cfg.get("load_from")) if trains else (cfg.get("load_from") or found)
@@ -98,8 +99,9 @@ def find_start(cfg: Config, trains: bool = True) -> Start:
 def carry_over(cfg: Config, start: Start, trains: bool) -> None:
     """Have ``cfg`` read its data as the checkpoint's run did, if that trained the same model."""
     earlier = start.config()
+    is_ours = "runner_type" in earlier or "inference" in meta_of(start.checkpoint)
     kinds = {section.get("type") for section in sections(cfg.get("model"))}
-    if earlier and not ("runner_type" in earlier and earlier["model"]["type"] in kinds):
+    if earlier and not (is_ours and earlier["model"]["type"] in kinds):
         return
     read_data_as_before(cfg, start.checkpoint)
     if start.resumes or not trains:

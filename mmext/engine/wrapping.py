@@ -71,7 +71,7 @@ def compile_blocks(model: nn.Module, options: Mapping[str, Any]) -> int:
     # torch would take the blocks' different sizes for dynamic ones, on which Inductor can fail.
     options = {"dynamic": False, **options}
     for block in blocks:
-        block.forward = torch.compile(block.forward, **options)  # type: ignore[method-assign]
+        block.forward = torch.compile(block.forward, **options)
     return len(blocks)
 
 

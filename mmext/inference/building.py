@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, ClassVar
 
 from torch import nn
 from torch.utils.data import default_collate
@@ -32,7 +32,10 @@ class Builder:
         scope: The toolbox whose type names the config uses.
         types: For each such name, its plain class, or where to import that from.
         trusted: Whether the config is the user's own, and so needs no vetting.
+        through_toolboxes: The subclass that the engine provides, once a plugin is registered.
     """
+
+    through_toolboxes: ClassVar[Any] = None
 
     scope: str
     types: Mapping[str, Callable[..., Any] | str]

@@ -18,7 +18,8 @@ from mmext.inference.building import Builder, NeedsToolbox
 from mmext.io.checkpoints import StrPath, meta_of, read_checkpoint, trusting
 from mmext.io.stored_settings import carried_config, inference_settings
 from mmext.io.weights import init_training_free, load_weights, weights_of
-from mmext.stack import StackError, require_module
+from mmext.messages import StackError
+from mmext.stack import require_module
 
 State = dict[str, Tensor]
 _TRUST = "trust_checkpoint"
@@ -129,7 +130,11 @@ class Inferencer:
         config: StrPath | None,
         overrides: Mapping[str, Any],
     ) -> None:
-        cfg = builder.read(config, overrides) if config else self._config(weights, checkpoint)
+        cfg = (
+            builder.read(config, overrides, checkpoint)
+            if config
+            else self._config(weights, checkpoint)
+        )
         if overrides and not config:
             read = ("model", "test_dataloader.dataset.pipeline", *self.extra_settings.values())
             cfg = builder.overridden(cfg, overrides, read)
@@ -185,7 +190,7 @@ def open_inferencer(
         checkpoint = read_checkpoint(weights)
     if config:
         require_module("mmengine", "A config file")
-        cfg = resolve_name("mmext.engine.overrides:with_overrides")(Path(config))
+        cfg = import_module("mmengine").Config.fromfile(Path(config))
     else:
         cfg = carried_config(checkpoint, {})
     _check_kind(kind := overrides.get("model.type", cfg["model"]["type"]), inferencers, weights)
@@ -195,12 +200,11 @@ def open_inferencer(
 
 
 def _toolbox_builder(plugin: str, reason: str) -> Any:
-    """The layers above are asked for by name: they need what may not be installed."""
     try:
         import_module(plugin)
     except StackError as error:
         raise StackError(f"{reason}. For that, {error}") from None
-    return resolve_name("mmext.engine.building:ToolboxBuilder")
+    return Builder.through_toolboxes
 
 
 def _check_kind(kind: str, wanted: Collection[str], source: StrPath | None) -> None:

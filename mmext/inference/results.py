@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from mmext.data.results import FORMAT_VERSION, new_results
 from mmext.inference.inputs import list_pictures
-from mmext.io.results import FORMAT_VERSION, new_results
 
 
 def write_features(inferencer: Any, pictures: Path, out: Path) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from mmext.compat import TRACING_EXPORTER
 from mmext.io.writing import new_file
-from mmext.stack import StackError
+from mmext.messages import StackError
 
 FORMAT_VERSION = 1
 _TOLERANCE = 1e-3

@@ -4,7 +4,8 @@ import platform
 
 import typer
 
-from mmext.stack import StackError, features, installed, require
+from mmext.messages import StackError
+from mmext.stack import features, installed, require
 from mmext_app import PLUGINS
 
 app = typer.Typer()

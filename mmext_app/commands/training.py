@@ -143,7 +143,7 @@ def radii(
     Example: mmext radii spcl_r50_1xb64-50e_own --data-root crops
     """
     cfg = load_config(config, overrides, data_root)
-    from mmext_spcl.apis.radii import compare_radii
+    from mmext_spcl.engine.radii import compare_radii
 
     rows = compare_radii(cfg, eps or [0.3, 0.4, 0.5, 0.55, 0.6, 0.65, 0.7, 0.8], checkpoint)
     table = Table("eps", *(name.replace("_", " ") for name in next(iter(rows.values()))))
@@ -171,7 +171,7 @@ def folds(
     Example: mmext folds svf_bam_r50-psp_1xb8-200e_pascal5i-1shot
     """
     cfg = load_config(config, overrides, data_root)
-    from mmext_svf.apis.folds import folds_table, run_folds
+    from mmext_svf.engine.fold_runs import folds_table, run_folds
 
     work_dir = work_dir or Path("work_dirs", Path(cfg.filename).stem)
     scores = run_folds(cfg, work_dir, fold, seed or (510, 365, 382, 322, 988), checkpoint)

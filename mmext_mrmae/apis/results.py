@@ -5,8 +5,8 @@ from typing import Any
 
 from PIL import Image
 
+from mmext.data.results import new_results, output_names
 from mmext.inference import list_pictures
-from mmext.io.results import new_results, output_names
 from mmext_mrmae.apis.inferencers import ReconstructionInferencer
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mmext.data.crops import Crop
-from mmext.io.results import new_results, write_csv
+from mmext.data.results import new_results, write_csv
 from mmext_spcl.apis.inferencer import ReIDInferencer
 from mmext_spcl.apis.inputs import cutting, list_crops
 from mmext_spcl.apis.page import write_page

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import numpy as np
 from torch import Tensor
 
-from mmext.stack import StackError
+from mmext.messages import StackError
 from mmext_spcl.core.neighbours import nearest_neighbours, with_progress
 
 _EXACT_BELOW = 10_000

@@ -53,6 +53,15 @@ class HybridMemoryHook(Hook):
         self._chose_k1 = "k1" in clustering
         self._centres: torch.Tensor | None = None
 
+    @staticmethod
+    def caution(settings: dict[str, Any], dataset: Any) -> str:
+        """For ``mmext check``. The default ``k1`` adapts, but a chosen one does not."""
+        k1, crops = settings.get("k1", 0), len(getattr(dataset, "target", ()))
+        return (
+            f"With {k1} neighbours each, {crops} crops may fall into one cluster, which stops "
+            "training. Lower default_hooks.memory.k1; 'mmext radii' shows the clusters."
+        ) * (0 < crops < 2 * k1)
+
     def before_run(self, runner: Runner) -> None:
         # Testing builds no training loop, and must not build one here.
         loop = runner._train_loop

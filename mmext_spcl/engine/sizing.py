@@ -25,6 +25,8 @@ _MOST_MEASURED = 1000
 
 @placing
 def place_size(cfg: Config) -> None:
+    if "pipeline_size" in overrides_of(cfg):
+        raise ValueError("pipeline_size only records what the pipelines hold. Did you mean size?")
     carry_size(cfg, _given(cfg))
 
 

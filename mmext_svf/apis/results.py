@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from mmext.data.results import new_results, output_names
 from mmext.inference import list_pictures
-from mmext.io.results import new_results, output_names
 from mmext_svf.apis.inferencer import FewShotInferencer, support_images
 from mmext_svf.core.pictures import overlay
 

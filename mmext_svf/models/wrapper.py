@@ -81,6 +81,9 @@ class Guarded(Variant):
                 "pre-trained ones: check the backbone's init_cfg or pretrained, and its prefix, "
                 "or load a checkpoint."
             )
+        return self.unguarded_forward(*args, **kwargs)
+
+    def unguarded_forward(self, *args: Any, **kwargs: Any) -> Any:
         return super().forward(*args, **kwargs)
 
     def train(self, mode: bool = True) -> "Guarded":

@@ -11,10 +11,10 @@ import pytest
 import torch
 from mmengine.hooks import Hook
 
+from mmext.data.results import new_results
 from mmext.engine.launch import run_toolbox_script
 from mmext.engine.patches import use_cpu
 from mmext.io.checkpoints import numbered_checkpoints
-from mmext.io.results import new_results
 from mmext.io.writing import locked, new_file
 from tests.helpers import (
     PROCESSES,

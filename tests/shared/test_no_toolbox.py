@@ -83,7 +83,7 @@ def link_declared_dependencies(folder):
     """Fill ``folder`` with what ``pip install .`` brings, as links to the installed packages."""
     listed = re.search(r"\ndependencies = \[(.*?)\n\]", (REPO / "pyproject.toml").read_text(), re.S)
     providers = metadata.packages_distributions()
-    wanted = [*map(Requirement, [*re.findall(r'"(.+)"', listed[1]), *providers["cv2"]])]
+    wanted = [*map(Requirement, re.findall(r'"(.+)"', listed[1]))]
     found = {}
     for requirement in wanted:  # it grows
         with suppress(metadata.PackageNotFoundError):  # conda's torch names libraries that it holds

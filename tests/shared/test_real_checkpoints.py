@@ -198,3 +198,17 @@ def test_convert_keeps_a_convmaes_heads_under_any_prefix():
     torch.save({**state, "head.weight": torch.rand(3)}, "b.pth")
     with pytest.raises(ValueError, match=r"norm\.weight"):
         convert(Path("b.pth"), Path("b.safetensors"))
+
+
+def test_a_toolboxs_backbone_is_sized_and_loaded_like_ours(methods):
+    """Its ``init_cfg`` takes a work directory, and runs no code."""
+    start = make_runner(methods["spcl"], "first", {"train_cfg.max_epochs": 1}).train()
+    init_cfg = dict(type="Pretrained", checkpoint="first", prefix="backbone")
+    options = {"model.backbone.init_cfg": init_cfg, "model.neck.in_channels": None}
+    options |= {"optim_wrapper.optimizer.lr": 0, "randomness.seed": 9, "train_cfg.max_epochs": 1}
+    model = make_runner(methods["spcl"], "second", options).train()
+    assert torch.equal(model.backbone.conv1.weight, start.backbone.conv1.weight)
+    assert model.neck.feat_bn.num_features == 16
+    torch.save(dict(state_dict=start.state_dict(), notes=Notes()), "first/epoch_2.pth")
+    with pytest.raises(ValueError, match="unsafe to load"):
+        make_runner(methods["spcl"], "third", options).train()

@@ -10,7 +10,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from benchmarks.spcl_scale import make_features
-from mmext.stack import StackError
+from mmext.messages import StackError
 from mmext_spcl import pseudo_labels
 from mmext_spcl.core import neighbours
 from mmext_spcl.core.approximate import approximate_neighbours

@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 
 from mmext_app.main import app
 from mmext_svf.apis import inferencer
-from mmext_svf.apis.folds import run_folds
 from mmext_svf.core.ridge import RidgeHead
+from mmext_svf.engine.fold_runs import run_folds
 from tests.helpers import DEVICES, load_config
 from tests.mrmae.small import VIT_SIZES
 

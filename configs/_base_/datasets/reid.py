@@ -4,16 +4,16 @@ size = (256, 128)  # height and width, or one side; dict(area=...) takes the sha
 pipeline_size = size  # not to be set: what the steps below hold, until size is carried to them
 linked = dict(data_root=data_root, size=size, pipeline_size=pipeline_size)
 
-_resize = dict(type="Resize", scale=size[::-1], backend="pillow", interpolation="bicubic")
+resize = dict(type="Resize", scale=size[::-1], backend="pillow", interpolation="bicubic")
 train_pipeline = [
     dict(type="LoadImageFromFile"),
-    _resize,
+    resize,
     dict(type="RandomFlip", prob=0.5),
     dict(type="mmpretrain.RandomCrop", crop_size=size, padding=10),
     dict(type="ReIDRandomErasing"),
     dict(type="PackReIDImage"),
 ]
-test_pipeline = [dict(type="LoadImageFromFile"), _resize, dict(type="PackReIDImage")]
+test_pipeline = [dict(type="LoadImageFromFile"), resize, dict(type="PackReIDImage")]
 
 train_dataloader = dict(
     batch_size=64,  # per domain, over all processes
