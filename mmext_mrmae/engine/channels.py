@@ -15,6 +15,7 @@ from mmext.engine.settings import settling
 @settling
 def size_classifier(cfg: Config, _: Mapping[str, Any]) -> None:
     model = cfg.get("model") or {}
+    model = model.get("module", model)  # under --tta
     if model.get("type") not in ("ImageClassifier", "EnsembleClassifier"):
         return
     necks = [neck for neck in sections(model.get("neck")) if neck.get("type") == "MeanNormNeck"]

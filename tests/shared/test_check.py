@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 from typer.testing import CliRunner
 
+from mmext.engine import checking
 from mmext.engine.samples import draw_sheet
-from mmext_app.commands import check as checking
 from mmext_app.main import app
 
 CLASSIFIER = "convvit-tiny_1xb32-30e_folder"

@@ -4,8 +4,8 @@ import zipfile
 from pathlib import Path
 
 import mmpretrain
-from PIL import Image
 
+from mmext.data.images import read_image
 from mmext_app.demo import mrmae
 from mmext_app.demo.report import report
 from tests.helpers import REPO, run_script
@@ -39,7 +39,7 @@ def test_the_mrmae_demo_learns_and_reports(tmp_path):
     assert pixels["after"] < pixels["before"]
     assert mimic["after"] < mimic["before"]
     assert "| mrmae | mimic loss |" in (tmp_path / "results.md").read_text()
-    assert Image.open(tmp_path / "mrmae/reconstruction.png").height > 6 * 128
+    assert len(read_image(tmp_path / "mrmae/reconstruction.png")) > 6 * 128
 
 
 def test_the_wheel_holds_every_module_and_config(tmp_path, monkeypatch):

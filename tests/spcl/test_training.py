@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 from torchvision.transforms import functional as vision
 
+from mmext.data.images import read_image
 from mmext.io.weights import WeightMismatchError, read_weights
 from mmext_spcl import pseudo_labels
 from mmext_spcl.core.memory import LEFT_OUT
@@ -71,7 +72,7 @@ def test_the_memory_starts_from_class_means_and_target_features(tmp_path, people
     scalars = next(tmp_path.glob("*/vis_data/scalars.json")).read_text()
     for name in ("clusters", "outlier_share", "largest_cluster", "identities", "pair_precision"):
         assert scalars.count(f'"pseudo_labels/{name}"') == 2
-    assert Image.open(tmp_path / "clustering.png").width > 1000
+    assert read_image(tmp_path / "clustering.png").shape[1] > 1000
 
 
 def test_persistent_workers_follow_each_epochs_labels(tmp_path, people):

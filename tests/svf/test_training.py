@@ -11,6 +11,7 @@ from mmseg.structures import SegDataSample
 from PIL import Image
 from typer.testing import CliRunner
 
+from mmext.data.images import read_image
 from mmext.io.weights import read_weights, under_prefix
 from mmext_app.demo import svf
 from mmext_app.demo.scenes import CLASSES, write_masks
@@ -55,7 +56,7 @@ def test_mmsegs_own_scripts(tmp_path, scenes, resnet_file, monkeypatch):
     episodes = json.loads(Path("out/episodes.json").read_text())["episodes"]
     assert {row["class"] for row in episodes} == set(CLASSES[6:9])
     assert len(list(Path("shown").rglob("*.png"))) == len(episodes) == 12
-    assert {Image.open(Path("out", row["mask"])).size for row in episodes} == {(48, 24)}
+    assert {read_image(Path("out", row["mask"])).shape[:2] for row in episodes} == {(24, 48)}
 
 
 def test_scores_equal_a_plain_count_for_any_batch_and_workers(runner, tmp_path):
@@ -207,4 +208,4 @@ def test_the_demo_reports_its_scores(tmp_path, monkeypatch):
     shares = [(masks == label).mean((1, 2)) for label in (1, 2, 3)]
     expected = pytest.approx(100 * np.mean([share[share > 0].mean() for share in shares]))
     assert [(row.before, row.after) for row in results] == [(expected, expected)] * 2
-    assert Image.open(tmp_path / "episodes.png").height > 4 * 192
+    assert len(read_image(tmp_path / "episodes.png")) > 4 * 192
