@@ -40,4 +40,10 @@ def test_spcls_neck_and_a_toolboxs_backbone():
     narrow = dict(type="ResNet", depth=18, base_channels=8, _delete_=True)
     assert built(config, backbone=narrow).neck.feat_bn.num_features == 64
     with pytest.raises(ValueError, match="set in_channels of EmbeddingNeck"):
-        built(config, backbone=dict(narrow, in_channels=1))  # no colour image fits it
+        built(config, backbone=dict(type="mmpretrain.LeNet5", _delete_=True))  # for grey images
+
+
+def test_a_toolboxs_backbone_under_svf():
+    plain = dict(type="ResNet", depth=18, base_channels=8, out_indices=(1, 2, 3), _delete_=True)
+    model = built("svf/own/svf_baseline_r50-in1k_1xb8-50e_own.py", backbone=dict(backbone=plain))
+    assert model.decode_head.in_channels == (16, 32, 64)
