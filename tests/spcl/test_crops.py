@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from mmext.data.crops import Crop, Cutter, read_crops, read_splits
+from mmext.data.crops import Crop, Cutter, concurrent_tracklets, read_crops, read_splits
 from mmext.messages import Unlabelled
 from mmext_spcl.datasets import OwnReID, SpCLDataset
 from tests.helpers import lay_out, make_runner
@@ -204,6 +204,40 @@ def test_boxes_give_the_same_crops_in_every_form(tmp_path, form, names):
         )
         tracks.add((track, sample["tracklet"], sample["gt_label"]))
     assert len(tracks) == len({number for _, number, _ in tracks}) == 3
+    crops = read_crops(source)
+    assert [crop.frame - crops[0].frame for crop in crops] == [frame for frame, *_ in BOXES]
+    assert len(concurrent_tracklets(crops)) == 3
+    assert {crop.label for crop in crops} == {None}
+
+
+@pytest.mark.parametrize(
+    ("name", "together"),
+    [
+        ("{frame}", True),
+        ("id{track}_{frame:05}", True),
+        ("{frame}_{track}", True),
+        ("cam1_{frame}", True),
+        ("000{track}_c1s1_{frame:06}_00", True),
+        ("{track}_{count}", False),
+        ("video{track}_{frame}", False),
+    ],
+)
+def test_a_trackers_file_names_give_frames_unless_they_only_count(tmp_path, name, together):
+    frames = {1: (10, 20, 30, 40, 200, 210), 2: (15, 25), 3: (100, 110), 4: (210, 220)}
+    for track, seen in frames.items():
+        stems = (name.format(track=track, frame=f, count=i) for i, f in enumerate(seen))
+        lay_out(tmp_path / f"person/{track}", *(f"{stem}.jpg" for stem in stems))
+    crops = read_splits(tmp_path, "class/track")[""].crops
+    assert concurrent_tracklets(crops) == ({("1", "2"), ("1", "4")} if together else set())
+
+
+def test_a_table_may_be_partly_labelled_and_give_frames(tmp_path):
+    rows = ["a.jpg,1,door,1,5", "b.jpg,,door,2,5.0", "c.jpg,,yard,1,5", "d.jpg,ann,door,3,6"]
+    lay_out(tmp_path, *(row[:5] for row in rows))
+    (tmp_path / "list.csv").write_text("\n".join(["path,identity,camera,track,frame", *rows]))
+    crops = read_crops(tmp_path / "list.csv")
+    assert [crop.label for crop in crops] == ["1", None, None, "ann"]
+    assert concurrent_tracklets(crops) == {("door/1", "door/2")}
 
 
 def test_ignored_and_invisible_boxes_are_left_out(tmp_path):
@@ -240,7 +274,7 @@ def test_sequences_share_ids_only_when_told(tmp_path):
 def test_finished_crops_are_not_cut_again(tmp_path):
     Image.new("RGB", (20, 40)).save(tmp_path / "a.png")
     (tmp_path / "list.csv").write_text("path,x,y,w,h\na.png,5,5,20,40")
-    assert read_splits(tmp_path / "list.csv")[""].crops == [Crop(str(tmp_path / "a.png"))]
+    assert [crop.place for crop in read_crops(tmp_path / "list.csv")] == [(f"{tmp_path}/a.png", ())]
     (tmp_path / "list.csv").write_text("path,x,y,w,h\na.png,300,5,60,120")
     with pytest.raises(ValueError, match=r"line 2: .*outside the 20x40 image.*boxes=False"):
         OwnReID(tmp_path / "list.csv")

@@ -3,6 +3,7 @@
 from mmext.data.crops.crop import UNKNOWN, Box, Crop, Cutter, Reading, check_cameras, numbered
 from mmext.data.crops.folders import read_files
 from mmext.data.crops.reader import read_crops, read_splits
+from mmext.data.crops.timing import concurrent_tracklets
 
 __all__ = [
     "UNKNOWN",
@@ -11,6 +12,7 @@ __all__ = [
     "Cutter",
     "Reading",
     "check_cameras",
+    "concurrent_tracklets",
     "numbered",
     "read_crops",
     "read_files",

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from mmext.data.annotations import AnnotatedImage, AnnotationReader
-from mmext.data.crops.crop import Crop, box_within, frame_size, label_of
+from mmext.data.crops.crop import Crop, box_within, frame_of, frame_size, label_of
+from mmext.data.crops.timing import with_frame_numbers
 from mmext.data.files import files_in, warn_skipped
 from mmext.data.splits import subfolder
 
@@ -14,6 +15,7 @@ _IDENTITY = ("identity", "person_id", "pid")
 _TRACK = ("track_id", "instance_id", "tracking_id")
 _CAMERA = ("camera", "camera_id", "cam_id")
 _VIDEO = ("video_id", "sequence_id", "seq_id")
+_FRAME = ("frame_id", "frame_index", "frame")
 
 
 class _FrameReader(AnnotationReader):
@@ -56,19 +58,21 @@ def read_coco(files: Sequence[Path]) -> list[Crop]:
         for frame in frames:
             camera = _first(frame.attributes, _CAMERA)
             # Each file and each video numbers its tracks afresh.
-            video = _first(frame.attributes, _VIDEO) or os.path.relpath(
+            part = _first(frame.attributes, _VIDEO) or os.path.relpath(
                 Path(frame.path).parent, root
             )
+            video = "/".join(filter(None, (file.stem, camera, part)))
+            number = frame_of(_first(frame.attributes, _FRAME))
             for found in frame.objects:
                 track = _first(found.attributes, _TRACK)
-                tracklet = track and "/".join(filter(None, (file.stem, camera, video, track)))
+                tracklet = track and f"{video}/{track}"
                 has_identity = any(key in (found.attributes or ()) for key in _IDENTITY)
                 identity = _first(found.attributes, _IDENTITY) if has_identity else tracklet
                 box = box_within(found.box, (frame.width, frame.height) if frame.width else None)
                 if box and not found.crowd:
-                    crop = Crop(frame.path, identity, camera, tracklet, box)
+                    crop = Crop(frame.path, identity, camera, tracklet, box, video, number)
                     crops.setdefault(crop.place, crop)
-    return list(crops.values())
+    return with_frame_numbers(list(crops.values()))
 
 
 def _first(attributes: dict[str, Any] | None, keys: Sequence[str]) -> str | None:

@@ -1,6 +1,7 @@
 """A crop, and cutting crops out of their frames."""
 
 import re
+import threading
 import unicodedata
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -23,6 +24,7 @@ UNKNOWN = "-1"
 _NO_VALUE = re.compile(r"|NA|na|NaN|nan|NAN|-1|[-?]|(?i:#?n/a|<na>|null|none|unknown)")
 _UNBOUNDED = (2**31, 2**31)
 _CACHE_BYTES = 2**28
+_CACHE_LOCK = threading.Lock()  # a lock of its own would keep a Cutter from being sent to a worker
 
 
 class Crop(NamedTuple):
@@ -32,6 +34,8 @@ class Crop(NamedTuple):
         path: The crop's file or, with ``box``, its frame's.
         tracklet: Shared by the crops that a tracker linked, and by no others.
         box: Where it is in the frame.
+        video: One camera's recording, within which frame numbers can be compared.
+        frame: When it was taken.
     """
 
     path: str
@@ -39,9 +43,16 @@ class Crop(NamedTuple):
     camera: int | str | None = None
     tracklet: str | None = None
     box: Box | None = None
+    video: str | None = None
+    frame: int | None = None
 
     def __str__(self) -> str:
         return f"{self.path} {list(self.box)}" if self.box else self.path
+
+    @property
+    def label(self) -> int | str | None:
+        """The identity that the user gave it, as opposed to one that only stands for its track."""
+        return None if self.identity in (self.tracklet, UNKNOWN) else self.identity
 
     @property
     def place(self) -> tuple[str, tuple[int, ...]]:
@@ -70,6 +81,12 @@ def label_of(text: str, legacy: bool = False) -> str | None:
         text = unicodedata.normalize("NFKC", text)  # no-break spaces, and accents as macOS has them
     text = re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)  # a column with gaps is exported with 7 as 7.0
     return None if not text or (not legacy and _NO_VALUE.fullmatch(text)) else text
+
+
+def frame_of(text: str | None) -> int | None:
+    """Return the number in a text such as ``12`` or ``frame_0012``, if it has just one."""
+    numbers = re.findall(r"\d+", text or "")
+    return int(numbers[0]) if len(numbers) == 1 else None
 
 
 def frame_size(path: str) -> tuple[int, int] | None:
@@ -109,6 +126,8 @@ def numbered(names: Iterable[Any]) -> dict[Any, int]:
 class Cutter:
     """Reads crops. Decoding a frame cuts all its boxes, and the latest 256 MB of them are kept.
 
+    Threads may share it.
+
     Args:
         crops: All that may be asked for.
         read: Decodes a file.
@@ -128,17 +147,23 @@ class Cutter:
     def __call__(self, crop: Crop) -> np.ndarray:
         if not crop.box:
             return self._read(crop.path)
-        if crop.path not in self._frames:
+        if (cuts := self._frames.get(crop.path)) is None:
             frame, boxes = self._read(crop.path), self._boxes[crop.path]
-            self._frames[crop.path] = {b: frame[b[1] : b[3], b[0] : b[2]].copy() for b in boxes}
-            self._bytes += _size(self._frames[crop.path])
-        self._frames.move_to_end(crop.path)
-        while self._bytes > _CACHE_BYTES and len(self._frames) > 1:
-            self._bytes -= _size(self._frames.popitem(last=False)[1])
-        cut, (left, top, right, bottom) = self._frames[crop.path][crop.box], crop.box
+            cuts = {b: frame[b[1] : b[3], b[0] : b[2]].copy() for b in boxes}
+        self._keep(crop.path, cuts)
+        cut, (left, top, right, bottom) = cuts[crop.box], crop.box
         if cut.shape[:2] != (bottom - top, right - left):
             raise ValueError(f"{crop.path} is smaller than the frame that its boxes are for.")
         return cut.copy()
+
+    def _keep(self, path: str, cuts: dict[Box, np.ndarray]) -> None:
+        with _CACHE_LOCK:
+            if path not in self._frames:
+                self._frames[path] = cuts
+                self._bytes += _size(cuts)
+            self._frames.move_to_end(path)
+            while self._bytes > _CACHE_BYTES and len(self._frames) > 1:
+                self._bytes -= _size(self._frames.popitem(last=False)[1])
 
 
 def _size(cuts: dict[Box, np.ndarray]) -> int:

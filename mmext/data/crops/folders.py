@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mmext.data.crops.crop import Crop, Reading
+from mmext.data.crops.timing import with_named_frames
 from mmext.data.splits import split_named
 
 ROLES = ("identity", "camera", "track", "class", "other")
@@ -48,16 +49,21 @@ def read_folder(folder: Path, images: Sequence[str], layout: str | None = None) 
     crops = []
     for image, parts, (identity, number) in zip(images, levels, names, strict=True):
         given = dict(zip(roles, parts, strict=False))
-        tracklet = "/".join(parts[: roles.index("track") + 1]) if "track" in given else None
+        tracklet = video = None
+        if "track" in given:
+            # A detector may change its mind about a track's class.
+            shared = zip(roles[: roles.index("track") + 1], parts, strict=False)
+            *above, track = (part for role, part in shared if role != "class")
+            tracklet = "/".join([*above, track])
+            video = None if "identity" in roles else "/".join(above)
         if "identity" in roles:
             identity = _identity(given["identity"]) if "identity" in given else None
         elif tracklet and identity is None:
-            # A detector may change its mind about a track's class.
-            shared = zip(roles[: roles.index("track") + 1], parts, strict=False)
-            identity = tracklet = "/".join(part for role, part in shared if role != "class")
+            identity = tracklet
         camera = _camera(given["camera"]) if "camera" in given else number
-        crops.append(Crop(str(folder / image), None if doubt else identity, camera, tracklet))
-    return Reading(crops, doubt and f"In {folder}, {doubt}")
+        identity = None if doubt else identity
+        crops.append(Crop(str(folder / image), identity, camera, tracklet, video=video))
+    return Reading(with_named_frames(crops), doubt and f"In {folder}, {doubt}")
 
 
 def read_files(paths: Sequence[Path]) -> list[Crop]:

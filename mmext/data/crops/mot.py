@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from mmext.data.crops.crop import Crop, box_within, frame_size
 from mmext.data.crops.table import box_columns
+from mmext.data.crops.timing import numbered_frames
 from mmext.data.files import files_in, find_images, has_images, subfolders, warn_skipped
 from mmext.data.splits import subfolder
 from mmext.data.text_files import read_text
@@ -85,7 +86,7 @@ def read_video(video: Video, name: str) -> list[Crop]:
     outside the frame.
 
     Args:
-        name: The sequence's, which becomes the camera and a part of each tracklet.
+        name: The sequence's, which becomes the camera, the video and a part of each tracklet.
     """
     rows = dict(_rows(video.boxes))
     if not rows:
@@ -106,7 +107,8 @@ def read_video(video: Video, name: str) -> list[Crop]:
             unused.append(f"line {line}")
             continue
         identity = str(int(track)) if track >= 0 else None
-        crop = Crop(frames[int(frame)], identity, name, identity and f"{name}/{identity}", box)
+        tracklet = identity and f"{name}/{identity}"
+        crop = Crop(frames[int(frame)], identity, name, tracklet, box, name, int(frame))
         crops.setdefault(crop.place, crop)
     warn_skipped(video.boxes, unused, "ignored or invisible boxes")
     return list(crops.values())
@@ -155,11 +157,8 @@ def _frames(video: Video, numbers: set[int]) -> dict[int, str]:
             f"{video.boxes} could be for any of the folders in {video.frames}. Name the folder of "
             f"its frames img1 or {video.boxes.stem}."
         )
-    digits = (re.findall(r"\d+", Path(name).stem) for name in names)
-    files = {int(found[-1]): name for found, name in zip(digits, names, strict=True) if found}
-    if len(files) < len(names):
-        files = dict(enumerate(names, 1))  # as CVAT numbers them
-    elif min(files) > max(numbers):  # a cut from a longer video
+    files = numbered_frames(names)
+    if min(files) > max(numbers):  # a cut from a longer video
         files = dict(enumerate((files[number] for number in sorted(files)), 1))
     # The format counts from 1, but some trackers and most tools that extract frames start at 0.
     shift = (0 in numbers) - (0 in files)

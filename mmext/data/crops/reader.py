@@ -60,7 +60,7 @@ def _read_file(file: Path, boxes: bool) -> dict[str, Reading]:
     if file.suffix.lower() == ".json":
         return {"": Reading(read_coco([file]))}
     if is_mot(file):
-        return {"": Reading(read_video(video_of(file), file.stem))}
+        return {"": _read_videos({file.stem: video_of(file)}, None)}
     return {split: Reading(crops) for split, crops in read_table(file, boxes).items()}
 
 

@@ -10,7 +10,8 @@ from difflib import get_close_matches
 from functools import cache
 from pathlib import Path
 
-from mmext.data.crops.crop import UNKNOWN, Box, Crop, box_within, frame_size, label_of
+from mmext.data.crops.crop import UNKNOWN, Box, Crop, box_within, frame_of, frame_size, label_of
+from mmext.data.crops.timing import with_frame_numbers
 from mmext.data.files import warn_skipped
 from mmext.data.splits import split_named
 from mmext.data.text_files import read_text
@@ -26,6 +27,7 @@ _COLUMNS = {
 _TRACK_COLUMNS = {
     "tracklet": ("tracklet", "tracklet_id", "track", "track_id", "trackid", "tracker_id"),
     "video": ("video", "video_id", "sequence", "seq"),
+    "frame": ("frame", "frame_id", "frame_idx", "frame_index", "frame_number"),
 }
 _LEFT, _TOP = "x|x1|xmin|left|xtl", "y|y1|ymin|top|ytl"
 _BOX_FORMS = {  # corners first: a width and a height beside them are the image's
@@ -41,7 +43,7 @@ def read_table(file: Path, boxes: bool = True, legacy: bool = False) -> dict[str
     """Return the crops by split, or under "" if there is no split column.
 
     Only ``path`` is required. Paths are relative to the file. Identities and cameras are names,
-    compared as text. Without an identity column, each tracklet is an identity.
+    compared as text. Any identity may be blank. Without that column, each tracklet is an identity.
 
     Args:
         boxes: Take the paths for frames, if there are box columns.
@@ -73,7 +75,8 @@ def read_table(file: Path, boxes: bool = True, legacy: bool = False) -> dict[str
         crop = whole._replace(box=cuts.get(line))
         if parts.setdefault(split, {}).setdefault(crop.place, crop) is not crop:
             raise ValueError(f"{file}, line {line}: {crop} is listed twice.")
-    return {split: list(crops.values()) for split, crops in parts.items()}
+    timed = with_frame_numbers if cuts else list
+    return {split: timed(list(crops.values())) for split, crops in parts.items()}
 
 
 def box_columns(header: Sequence[str]) -> tuple[str, list[int]]:
@@ -130,13 +133,13 @@ def _read_row(
         return label_of(row.get(column, ""), legacy)
 
     # Each video's tracks are numbered afresh.
-    video = value("video") or (is_frame and os.path.dirname(row["path"].replace("\\", "/")))
-    track = value("tracklet")
-    tracklet = track and "/".join(part for part in (value("camera"), video, track) if part)
+    folder = os.path.dirname(row["path"].replace("\\", "/")) if is_frame else None
+    camera, track, frame = value("camera"), value("tracklet"), frame_of(value("frame"))
+    video = "/".join(filter(None, (camera, value("video") or folder))) or file.stem
+    tracklet = track and f"{video}/{track}"
     identity = value("identity") if "identity" in row else tracklet
-    return split, Crop(
-        str(path), None if identity == UNKNOWN else identity, value("camera"), tracklet
-    )
+    crop = Crop(str(path), None if identity == UNKNOWN else identity, camera, tracklet)
+    return split, crop._replace(video=video, frame=frame)
 
 
 def _read_boxes(
