@@ -9,6 +9,8 @@ _AUTOCAST_TAKES_A_DEVICE = torch.__version__ >= "2.4"
 _COMPILER_FOLLOWS_MODES = torch.__version__ >= "2.10"
 _GELU_IS_SOUND = torch.__version__ >= "2.10"  # the versions since 2.1 are unchecked
 
+is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
+
 
 def cpu_autocasts() -> bool:
     if _AUTOCAST_TAKES_A_DEVICE:
@@ -18,7 +20,7 @@ def cpu_autocasts() -> bool:
 
 def can_enter_function_mode() -> bool:
     """Torch 2.1's compiler gives up on a function that enters a ``TorchFunctionMode``."""
-    return _COMPILER_FOLLOWS_MODES or not torch._utils.is_compiling()
+    return _COMPILER_FOLLOWS_MODES or not is_compiling()
 
 
 class GELU(torch.nn.GELU):

@@ -4,8 +4,8 @@ Models hold plain layers and never look at a device. Each function here gives th
 torch function that it names, up to rounding.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import wraps
 from typing import Any, TypeVar, cast
 
@@ -15,11 +15,34 @@ from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 from torch.utils.checkpoint import checkpoint
 
-from mmext.compat import can_enter_function_mode, cpu_autocasts
+from mmext.compat import can_enter_function_mode, cpu_autocasts, is_compiling
 
 Method = TypeVar("Method", bound=Callable[..., Tensor])
 
 SHORT_SEQUENCE = 256
+
+_forced = False  # no ContextVar: the compiler cannot read one, and backward passes change thread
+
+
+def uses_gpu_forms(x: Tensor) -> bool:
+    """Whether work on ``x`` should have fixed shapes and few kernels, not little arithmetic."""
+    return _forced or not x.is_cpu
+
+
+@contextmanager
+def gpu_forms(enabled: bool = True) -> Iterator[None]:
+    """Have a CPU run the forms of a GPU, in all threads, so that they can be tested without one."""
+    global _forced
+    before, _forced = _forced, enabled
+    try:
+        yield
+    finally:
+        _forced = before
+
+
+def fuses(x: Tensor) -> bool:
+    """Whether a chain of plain operations on ``x`` is being compiled into one GPU kernel."""
+    return is_compiling() and uses_gpu_forms(x)
 
 
 def recomputed(function: Callable[..., Tensor], *args: Any) -> Tensor:

@@ -6,6 +6,7 @@ import pytest
 import torch
 from mmengine.device import utils as device_utils
 
+from mmext.kernels import gpu_forms
 from mmext_app.demo.people import write_market_layout
 from mmext_app.demo.scenes import write_masks, write_objects
 from mmext_app.demo.shapes import write_class_folders
@@ -32,6 +33,12 @@ def _unformatted_configs():
 @pytest.fixture(autouse=True)
 def _seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu_forms", "gpu_forms"])
+def forms(request):
+    with gpu_forms(request.param == "gpu_forms"):
+        yield
 
 
 @pytest.fixture

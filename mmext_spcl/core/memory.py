@@ -1,21 +1,24 @@
 """The memories, and the contrastive loss against them."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mmext.kernels import uses_gpu_forms
+
 FORMAT_VERSION = 1
 LEFT_OUT = -1
 """The group of rows that take no part in the loss."""
+_ROUNDING = 1e-7  # of a unit vector in fp32
 
 
 class HybridMemory(nn.Module):
     """One unit row per source class, then one per target image. It is empty until ``fill``.
+
+    On a GPU no buffer is replaced or resized after that, so one captured step serves every epoch.
 
     Attributes:
         features: (rows, C) running features.
@@ -23,12 +26,14 @@ class HybridMemory(nn.Module):
         alpha: The independence threshold of the first clustering; empty before it.
         fingerprint: Bytes that identify the images behind the rows.
         version: The format of these buffers.
+        sizes: The rows in each group. On a GPU, empty groups pad it to one group for each row.
     """
 
     features: Tensor
     groups: Tensor
     alpha: Tensor
     fingerprint: Tensor
+    sizes: Tensor
 
     def __init__(self, momentum: float = 0.2) -> None:
         super().__init__()
@@ -40,49 +45,44 @@ class HybridMemory(nn.Module):
         self.register_buffer("alpha", torch.empty(0))
         self.register_buffer("fingerprint", torch.empty(0, dtype=torch.uint8))
         self.register_buffer("version", torch.tensor(FORMAT_VERSION))
-        self._group_of: list[int] = []  # a copy on the host, so that no step waits for a GPU
-        self._group_count = 0
+        self.register_buffer("sizes", torch.empty(0), persistent=False)
+
+    def overwrite(self, **values: Tensor) -> None:
+        """Set buffers by name: in place if the shape stays, or else to the given tensor itself."""
+        for name, value in values.items():
+            buffer = self.get_buffer(name)
+            if buffer.shape == value.shape:
+                buffer.copy_(value.detach())
+            else:
+                setattr(self, name, value.detach().to(buffer.device))
 
     def fill(self, features: Tensor, fingerprint: bytes = b"") -> None:
         """Start afresh from (rows, C) features, each row in a group of its own."""
-        self.features = F.normalize(features.float().to(self.groups.device))
+        self.overwrite(
+            features=F.normalize(features.float().to(self.groups.device)),
+            alpha=self.alpha.new_empty(0),
+            fingerprint=self.fingerprint.new_tensor(list(fingerprint)),
+        )
         self.regroup(torch.arange(len(features)))
-        self.alpha = self.alpha.new_empty(0)
-        self.fingerprint = self.fingerprint.new_tensor(list(fingerprint))
 
     def regroup(self, groups: Tensor) -> None:
         """Set each row's group."""
-        self.groups = groups.to(self.groups.device)
-        self._group_of = groups.tolist()
-        self._group_count = max(self._group_of, default=LEFT_OUT) + 1
+        slots = len(groups) if uses_gpu_forms(self.features) else 0
+        sizes = torch.bincount(groups + 1, minlength=slots + 1)[1:]
+        self.overwrite(groups=groups.clone(), sizes=sizes.float())
 
     def centroids(self) -> tuple[Tensor, Tensor]:
         """Return each group's mean row, not re-normalised, and whether the group has rows."""
-        slots = self.groups + 1  # slot 0 collects the rows that are left out
-        sums = self.features.new_zeros(self._group_count + 1, self.features.shape[1])
-        sums.index_add_(0, slots, self.features)
-        sizes = sums.new_zeros(len(sums)).index_add_(0, slots, sums.new_ones(len(slots)))
-        return sums.div_(sizes.clamp(min=1)[:, None])[1:], sizes[1:] > 0
+        sums = self.features.new_zeros(len(self.sizes) + 1, self.features.shape[1])
+        sums.index_add_(0, self.groups + 1, self.features)  # slot 0 collects what is left out
+        return sums[1:].div_(self.sizes.clamp(min=1)[:, None]), self.sizes > 0
 
-    def update(self, features: Tensor, rows: Sequence[int]) -> None:
-        """Move ``rows`` toward (B, C) unit features, a repeated row once for each, in order.
+    def update(self, features: Tensor, rows: Tensor) -> None:
+        """Move (B,) ``rows`` toward (B, C) unit features, a repeated row once for each, in order.
 
         A non-finite feature leaves its row as it is.
         """
-        self._move(self.features, features, rows)
-
-    @torch.no_grad()
-    def _move(self, table: Tensor, features: Tensor, rows: Sequence[int]) -> None:
-        seen: Counter[int] = Counter()
-        rounds: dict[int, list[tuple[int, int]]] = {}
-        for position, row in enumerate(rows):
-            rounds.setdefault(seen[row], []).append((position, row))
-            seen[row] += 1
-        for pairs in rounds.values():
-            positions, targets = torch.tensor(pairs).to(table.device, non_blocking=True).T
-            old = table[targets]
-            new = F.normalize(self.momentum * old + (1 - self.momentum) * features[positions])
-            table[targets] = torch.where(new.isfinite().all(1, keepdim=True), new, old)
+        _move(self.features, features, rows, self.momentum)
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Tensor], prefix: str, *args: Any, **kwargs: Any
@@ -95,8 +95,8 @@ class HybridMemory(nn.Module):
                 f"{FORMAT_VERSION}. Upgrade mmext."
             )
         for name, buffer in list(self.named_buffers()):
-            if prefix + name in state_dict:
-                setattr(self, name, buffer.new_empty(state_dict[prefix + name].shape))
+            if (shape := state_dict.get(prefix + name, buffer).shape) != buffer.shape:
+                setattr(self, name, buffer.new_empty(shape))
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
         self.regroup(self.groups)
 
@@ -108,24 +108,58 @@ class ClusterMemory(HybridMemory):
     """
 
     centres: Tensor
-    in_use: Tensor
 
     def __init__(self, momentum: float = 0.1) -> None:
         super().__init__(momentum)
         self.register_buffer("centres", torch.empty(0, 0), persistent=False)
-        self.register_buffer("in_use", torch.empty(0, dtype=torch.bool), persistent=False)
 
     def regroup(self, groups: Tensor) -> None:
         super().regroup(groups)
-        means, self.in_use = super().centroids()
-        self.centres = F.normalize(means)
+        self.overwrite(centres=F.normalize(super().centroids()[0]))
 
     def centroids(self) -> tuple[Tensor, Tensor]:
-        return self.centres.clone(), self.in_use  # the update comes before the backward pass
+        return self.centres.clone(), self.sizes > 0  # the update comes before the backward pass
 
-    def update(self, features: Tensor, rows: Sequence[int]) -> None:
+    def update(self, features: Tensor, rows: Tensor) -> None:
         super().update(features, rows)
-        self._move(self.centres, features, [self._group_of[row] for row in rows])
+        _move(self.centres, features, self.groups[rows], self.momentum)
+
+    def running_centres(self) -> Tensor:
+        """Return a CPU copy of the centres, without the padding, for ``restore_centres``."""
+        return self.centres[: int(self.groups.max()) + 1].to("cpu", copy=True)
+
+    def restore_centres(self, centres: Tensor) -> None:
+        self.centres[: len(centres)] = centres
+
+
+@torch.no_grad()
+def _move(table: Tensor, features: Tensor, rows: Tensor, momentum: float) -> None:
+    """Apply a batch's updates in order, with shapes that do not depend on which rows repeat.
+
+    ``states`` holds each sample's row before the batch, and then after that sample's update. Each
+    round updates all samples from their predecessors, so round k settles each row's k-th update.
+    """
+    count = len(rows)
+    own = torch.arange(count, device=rows.device)
+    same = (rows[:, None] == rows) & features.isfinite().all(1)
+    updates = torch.where(same, own + count, 0)
+    previous, last = (part.amax(1).maximum(own) for part in (updates.tril(-1), updates))
+    states = table[rows].repeat(2, 1)
+    pull = (1 - momentum) * features
+    repeats = count if uses_gpu_forms(table) else int(same.sum(1).max())
+    for _ in range(min(repeats, _remembered_updates(momentum) or repeats)):
+        F.normalize(states.index_select(0, previous).mul_(momentum).add_(pull), out=states[count:])
+    table[rows] = states.index_select(0, last)  # a repeated row is given one value several times
+
+
+def _remembered_updates(momentum: float) -> int | None:
+    """After how many updates a row no longer depends on where it started, if that is certain.
+
+    An update multiplies the distance between two starting points by m / (1 - 2m) at most.
+    """
+    if momentum >= 1 / 3:
+        return None
+    return math.ceil(math.log(_ROUNDING, max(momentum / (1 - 2 * momentum), _ROUNDING)))
 
 
 class UnifiedContrastiveLoss(nn.Module):

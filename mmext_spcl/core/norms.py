@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from mmext.kernels import fuses
+
 _AS_SOURCE = ContextVar("as_source", default=False)
 
 
@@ -43,6 +45,8 @@ class GroupedBatchNorm(_BatchNorm):
                 f"A process got {len(x) // len(layers)} images per domain, which is no multiple "
                 f"of the BN group size, {self.group_size}."
             )
+        if fuses(x) and self.affine and self.momentum is not None:
+            return _in_one_pass(x, layers)
         groups = x.split(self.group_size)
         each = len(groups) // len(layers)
         outputs = [layers[i // each]._normalise(g, i % each == 0) for i, g in enumerate(groups)]
@@ -65,6 +69,24 @@ class GroupedBatchNorm(_BatchNorm):
                 if prefix + name in state_dict:
                     state_dict.setdefault(f"{prefix}source.{name}", state_dict[prefix + name])
         super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
+
+
+def _in_one_pass(x: Tensor, layers: list[Any]) -> Tensor:
+    """Normalise all groups of all domains by one formula. Uncompiled, it would be the slower."""
+    first, cells = layers[0], x.movedim(1, -1)
+    groups = cells.reshape(len(layers), len(x) // len(layers) // first.group_size, -1, x.shape[1])
+    groups = groups.to(torch.promote_types(x.dtype, torch.float32))
+    variance, mean = torch.var_mean(groups, 2, correction=0, keepdim=True)
+    with torch.no_grad():
+        unbiased = variance * (groups.shape[2] / (groups.shape[2] - 1))
+        for domain, layer in enumerate(layers):
+            for running, batch in ((layer.running_mean, mean), (layer.running_var, unbiased)):
+                running.copy_(running * (1 - layer.momentum) + batch[domain, 0, 0] * layer.momentum)
+            layer.num_batches_tracked.add_(1)
+    weight = torch.stack([layer.weight for layer in layers])[:, None, None]
+    bias = torch.stack([layer.bias for layer in layers])[:, None, None]
+    output = (groups - mean) * ((variance + first.eps).rsqrt() * weight) + bias
+    return output.to(x.dtype).reshape(cells.shape).movedim(-1, 1)
 
 
 def group_batch_norms(root: nn.Module, group_size: int, domain_specific: bool = False) -> None:

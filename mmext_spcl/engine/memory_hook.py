@@ -76,7 +76,7 @@ class HybridMemoryHook(Hook):
         """Within an epoch, running centres no longer follow from the memory's rows."""
         memory = bare_model(runner).memory
         if getattr(runner, "epoch_steps", 0) and isinstance(memory, ClusterMemory):
-            checkpoint[_CENTRES] = memory.centres.cpu()
+            checkpoint[_CENTRES] = memory.running_centres()
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
         self._centres = checkpoint.get(_CENTRES)
@@ -99,7 +99,7 @@ class HybridMemoryHook(Hook):
         memory, dataset = model.memory, loader.dataset
         if getattr(runner, "epoch_steps", 0):  # resumed within the epoch, which has its groups
             if self._centres is not None:
-                memory.centres = self._centres.to(memory.features.device)
+                memory.restore_centres(self._centres)
         else:
             self._regroup(runner, model, dataset)
         groups = memory.groups[dataset.source_classes :].cpu().numpy()
@@ -110,7 +110,7 @@ class HybridMemoryHook(Hook):
     def _regroup(self, runner: Runner, model: SpCL, dataset: SpCLDataset) -> None:
         memory, loader = model.memory, runner.train_dataloader
         if self.refresh and runner.epoch:
-            memory.features = F.normalize(embed_memory_rows(model, dataset, loader))
+            memory.overwrite(features=F.normalize(embed_memory_rows(model, dataset, loader)))
         if not len(dataset.target):
             memory.regroup(memory.groups)
             return
@@ -140,7 +140,7 @@ class HybridMemoryHook(Hook):
             if not (may_shrink and is_giant and (k1 := clustering.k1 // 2)):
                 break
             clustering = replace(clustering, k1=k1, k2=min(k1, clustering.k2))
-        memory.alpha = memory.alpha.new_tensor([] if alpha is None else [alpha])
+        memory.overwrite(alpha=memory.alpha.new_tensor([] if alpha is None else [alpha]))
         return labels
 
     def _check_setup(self, runner: Runner, model: SpCL, dataset: SpCLDataset) -> None:

@@ -1,6 +1,5 @@
 """SpCL as an mmdet re-ID model."""
 
-from itertools import chain
 from typing import Any
 
 import torch
@@ -75,16 +74,28 @@ class SpCL(BaseReID):
         return fit_to({from_authors(key): value for key, value in state.items()}, self.state_dict())
 
     def loss(self, inputs: Tensor, data_samples: list[ReIDDataSample]) -> dict[str, Tensor]:
-        """Score a batch, source images first, and then update the memory with it."""
+        return self.step_losses(**self.step_inputs(inputs, data_samples))
+
+    def step_inputs(self, inputs: Tensor, data_samples: list[ReIDDataSample]) -> dict[str, Any]:
+        """Do the host's part of a step: turn the samples into the arguments of ``step_losses``."""
         if not len(self.memory.features):
             raise RuntimeError("The memory is empty: add HybridMemoryHook to the config's hooks.")
-        rows = torch.tensor([sample.memory_row for sample in data_samples])
-        features = self.extract_feat(inputs)
-        losses = self.loss_module(features, rows.to(inputs.device, non_blocking=True), self.memory)
-        # The other processes' rows come from the sampler: gathering them would wait for the GPU.
-        all_rows = chain(*zip(*(sample.peer_rows for sample in data_samples), strict=True))
-        self.memory.update(torch.cat(all_gather(features.detach())), list(all_rows))
-        sources = sum(sample.is_source for sample in data_samples)
+        # The other processes' rows come from the sampler, which saves exchanging them.
+        rows = torch.tensor([[sample.memory_row, *sample.peer_rows] for sample in data_samples])
+        rows = rows.T.contiguous().to(inputs.device, non_blocking=True)
+        sources = sum(bool(sample.is_source) for sample in data_samples)
+        return dict(images=inputs, rows=rows[0], all_rows=rows[1:].flatten(), sources=sources)
+
+    def step_losses(
+        self, images: Tensor, rows: Tensor, all_rows: Tensor, sources: int
+    ) -> dict[str, Tensor]:
+        """Score a batch, its ``sources`` source images first, and then update the memory with it.
+
+        ``rows`` are the images' memory rows, and ``all_rows`` those of each process in turn.
+        """
+        features = self.extract_feat(images)
+        losses = self.loss_module(features, rows, self.memory)
+        self.memory.update(torch.cat(all_gather(features.detach())), all_rows)
         parts = dict(loss_source=losses[:sources], loss_target=losses[sources:])
         return {name: part.mean() for name, part in parts.items() if len(part)}
 

@@ -11,6 +11,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from mmext.kernels import gpu_forms
 from mmext_spcl.core.checkpoint import fit_to
 from mmext_spcl.core.memory import LEFT_OUT, ClusterMemory, HybridMemory, UnifiedContrastiveLoss
 from mmext_spcl.core.network import EmbeddingNeck, ReIDResNet
@@ -28,13 +29,14 @@ def filled(features, groups):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("autocast", [False, True])
+@pytest.mark.usefixtures("forms")
 def test_one_step_matches_the_authors(golden, device, autocast):
     golden = {key: value.to(device) for key, value in golden.items()}
     memory, rows = filled(golden["features"], golden["labels"]), golden["batch_rows"]
     batch = golden["batch"].clone().requires_grad_()
     with torch.autocast(device, torch.bfloat16, enabled=autocast):
         loss = UnifiedContrastiveLoss()(batch, rows, memory).mean()
-        memory.update(batch, rows.tolist())
+        memory.update(batch, rows)
     loss.backward()  # after the update, which must not reach the gradient
     assert_close(loss, golden["loss"].float())
     assert_close(batch.grad, golden["batch_grad"])
@@ -43,6 +45,7 @@ def test_one_step_matches_the_authors(golden, device, autocast):
     assert_close(memory.features[untouched], golden["features"][untouched])
 
 
+@pytest.mark.usefixtures("forms")
 def test_the_loss_follows_its_equation_and_ignores_left_out_rows():
     memory = filled(torch.randn(6, 4), torch.tensor([0, 3, 3, LEFT_OUT, 5, LEFT_OUT]))
     batch, rows = F.normalize(torch.randn(3, 4)), memory.features
@@ -51,14 +54,29 @@ def test_the_loss_follows_its_equation_and_ignores_left_out_rows():
     assert_close(UnifiedContrastiveLoss()(batch, torch.tensor([0, 2, 4]), memory), expected)
 
 
+@pytest.mark.usefixtures("forms")
 def test_a_non_finite_feature_does_not_reach_the_memory():
     memory = filled(torch.eye(2), torch.arange(2))
-    memory.update(torch.tensor([[torch.nan, 0], [1.0, 0]]), [0, 1])
+    memory.update(torch.tensor([[torch.nan, 0], [1.0, 0], [0, torch.inf]]), torch.tensor([0, 1, 1]))
     assert_close(memory.features, F.normalize(torch.tensor([[1, 0], [0.8, 0.2]])))
 
 
+@pytest.mark.usefixtures("forms")
+@pytest.mark.parametrize("momentum", [0, 0.1, 0.2, 0.33, 0.9])
+def test_rows_that_repeat_any_number_of_times_move_in_order(momentum):
+    memory = HybridMemory(momentum)
+    memory.fill(torch.randn(5, 2))  # in a plane, features often oppose their row
+    expected, batch = memory.features.double(), F.normalize(torch.randn(64, 2))
+    rows = torch.tensor([1] * 50 + [0] * 10 + [3] * 3 + [4])[torch.randperm(64)]
+    memory.update(batch, rows)
+    for feature, row in zip(batch, rows, strict=True):
+        expected[row] = F.normalize(momentum * expected[row] + (1 - momentum) * feature, dim=0)
+    assert_close(memory.features, expected.float(), rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize("one_pass", [False, True])
 @pytest.mark.parametrize("domain_specific", [False, True])
-def test_grouped_bn_is_four_devices_with_plain_bn(domain_specific):
+def test_grouped_bn_is_four_devices_with_plain_bn(domain_specific, one_pass):
     net = nn.Sequential(
         nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.BatchNorm1d(16)
     ).double()
@@ -67,13 +85,17 @@ def test_grouped_bn_is_four_devices_with_plain_bn(domain_specific):
     group_batch_norms(net, 16, domain_specific)
     images, weights = torch.randn(64 * domains, 3, 4, 4).double(), torch.randn(64 * domains, 16)
 
-    features = net(images)
+    with gpu_forms(one_pass):
+        features = (torch.compile(net, backend="eager", fullgraph=True) if one_pass else net)(
+            images
+        )
     expected = torch.cat([r(x) for r, x in zip(replicas, images.split(16), strict=True)])
     ((features + expected) * weights).sum().backward()
 
     assert_close(features, expected)
     assert_close(net[0].weight.grad, sum(r[0].weight.grad for r in replicas))
     assert_close(net[1].weight.grad, sum(r[1].weight.grad for r in replicas[-4:]))
+    assert net[1].num_batches_tracked == 1
     assert_close(net.eval()(images), replicas[-4].eval()(images))
     with source_domain():
         assert_close(net(images), replicas[0].eval()(images))
@@ -113,6 +135,7 @@ def test_the_sampler_fills_a_batch_from_few_pictures():
     assert [(len(b), set(b)) for b in itertools.islice(batches, 3)] == [(16, {0, 1, 2})] * 3
 
 
+@pytest.mark.usefixtures("forms")
 def test_the_cluster_memory_follows_its_equations():
     rows, groups = F.normalize(torch.randn(6, 4)), torch.tensor([0, 1, 1, LEFT_OUT, 2, 2])
     memory = ClusterMemory(momentum=0.1)
@@ -121,24 +144,29 @@ def test_the_cluster_memory_follows_its_equations():
     centres = F.normalize(torch.stack([rows[groups == group].mean(0) for group in range(3)]))
     batch, drawn = F.normalize(torch.randn(3, 4)).requires_grad_(), torch.tensor([2, 5, 1])
     loss = UnifiedContrastiveLoss()(batch, drawn, memory)
-    memory.update(batch, drawn.tolist())
+    memory.update(batch, drawn)
     shares = (batch @ centres.T / 0.05).exp()
     expected = -(shares[range(3), groups[drawn]] / (shares.sum(1) + 1e-6) + 1e-6).log()
     assert_close(*(torch.autograd.grad(terms.sum(), batch) for terms in (loss, expected)))
     for feature, group in zip(batch.detach(), groups[drawn], strict=True):
         centres[group] = F.normalize(0.1 * centres[group] + 0.9 * feature, dim=0)
-    assert_close(memory.centroids()[0], centres)
+    assert_close(memory.running_centres(), centres)
 
 
 @pytest.mark.parametrize("kind", [HybridMemory, ClusterMemory])
-def test_a_step_never_waits_for_the_device(kind):
+@gpu_forms()
+def test_a_step_never_waits_for_the_device_and_no_buffer_is_replaced(kind):
     memory = kind()
     memory.fill(torch.randn(6, 4))
-    batch = F.normalize(torch.randn(3, 4)).requires_grad_()
+    buffers = dict(memory.named_buffers())
+    memory.regroup(torch.tensor([0, 0, 1, LEFT_OUT, 1, 1]))
+    memory.load_state_dict(copy.deepcopy(memory.state_dict()))
+    batch, rows = F.normalize(torch.randn(3, 4)).requires_grad_(), torch.tensor([1, 1, 4])
     with no_host_reads():
-        loss = UnifiedContrastiveLoss()(batch, torch.tensor([1, 1, 4]), memory)
-        memory.update(batch, [1, 1, 4])
+        loss = UnifiedContrastiveLoss()(batch, rows, memory)
+        memory.update(batch, rows)
         loss.sum().backward()
+    assert [name for name, now in memory.named_buffers() if now is not buffers[name]] == []
 
 
 def test_gem_is_a_cubic_mean_and_reads_files_without_it_as_a_mean():
