@@ -1,12 +1,9 @@
 """timm's plain ViTs, DINO and DINOv2 among them, as teachers and as backbones."""
 
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 from torch.nn import functional as F
 
@@ -78,10 +75,7 @@ class ViTBackbone(NamedBackbone):
         height, width = self.patch_embed.grid_size
         own, table = self.pos_embed[0, : -height * width], self.pos_embed[0, -height * width :]
         with torch.autocast(table.device.type, enabled=False):
-            down, across = (
-                torch.tensor(_bicubic(*sides)).to(table, non_blocking=True)
-                for sides in ((height, rows), (width, columns))
-            )
+            down, across = _bicubic(height, rows, table), _bicubic(width, columns, table)
             table = across @ (down @ table.reshape(height, -1)).reshape(rows, width, -1)
         prefix = torch.cat([t for t in (self.cls_token, self.reg_token) if t is not None], 1)
         prefix = prefix + own if len(own) else prefix
@@ -90,8 +84,9 @@ class ViTBackbone(NamedBackbone):
         )
 
 
-@cache
-def _bicubic(old: int, new: int) -> np.ndarray:
-    """The (new, old) matrix of an antialiased bicubic resize."""
-    identity = Image.fromarray(np.eye(old, dtype=np.float32))
-    return np.asarray(identity.resize((old, new), Image.Resampling.BICUBIC))
+def _bicubic(old: int, new: int, like: Tensor) -> Tensor:
+    """The (new, old) matrix of an antialiased bicubic resize, made on ``like``'s device."""
+    sources, targets = (torch.arange(1, 2 * n, 2, device=like.device) for n in (old, new))
+    x = (sources * new - targets[:, None] * old).abs().float() / (2 * max(old, new))
+    weights = torch.where(x < 1, (1.5 * x - 2.5) * x * x + 1, (1 - x) * (x - 2) ** 2 / 2 * (x < 2))
+    return (weights / weights.sum(1, keepdim=True)).to(like.dtype)
