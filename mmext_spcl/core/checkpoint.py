@@ -36,7 +36,7 @@ def fit_to(state: Mapping[str, Tensor], own: Mapping[str, Tensor]) -> dict[str, 
         shared = key.replace(".source.", ".")
         if shared in state:
             fitted[key] = state[shared]
-        elif key == "neck.power":
+        elif key.endswith("neck.power"):
             fitted[key] = own[key].new_ones(1)
         elif re.search(r"^memory\.|\.num_batches_tracked$", key):
             fitted[key] = own[key]

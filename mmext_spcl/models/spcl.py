@@ -13,11 +13,12 @@ from mmext.engine.registries import sized
 from mmext.io.weights import WeightMismatchError
 from mmext.messages import name_some
 from mmext_spcl.core.checkpoint import fit_to, from_authors
-from mmext_spcl.core.norms import copy_to_source, group_batch_norms, is_source, source_domain
+from mmext_spcl.core.embedder import Blend, Blending
+from mmext_spcl.core.norms import copy_to_source, group_batch_norms, is_source
 
 
 @MODELS.register_module()
-class SpCL(BaseReID):
+class SpCL(BaseReID, Blending):
     """An embedding network trained against a hybrid memory. It needs ``HybridMemoryHook``.
 
     With several processes, each applies the whole batch's updates to its copy of the memory.
@@ -48,6 +49,7 @@ class SpCL(BaseReID):
         )
         self.memory = MODELS.build(memory)
         self.loss_module = MODELS.build(loss)
+        self.blend = Blend()
         self.bn_group_size = bn_group_size
         self.domain_bn = domain_bn
         self.test_domain = test_domain
@@ -71,6 +73,7 @@ class SpCL(BaseReID):
 
     def adapt_checkpoint(self, state: dict[str, Tensor]) -> dict[str, Tensor]:
         """Accept the authors' files, and files with the other kind of BN or without a memory."""
+        self.expect(state)
         return fit_to({from_authors(key): value for key, value in state.items()}, self.state_dict())
 
     def loss(self, inputs: Tensor, data_samples: list[ReIDDataSample]) -> dict[str, Tensor]:
@@ -103,8 +106,7 @@ class SpCL(BaseReID):
         self, inputs: Tensor, data_samples: list[ReIDDataSample] | None = None
     ) -> list[ReIDDataSample]:
         """Give each sample its unit embedding as ``pred_feature``."""
-        with source_domain(is_source(self.test_domain)):
-            features = self.extract_feat(inputs)
+        features = self.embed(inputs)
         data_samples = data_samples or [ReIDDataSample() for _ in features]
         for sample, feature in zip(data_samples, features, strict=True):
             sample.pred_feature = feature
