@@ -24,7 +24,17 @@ Overrides = Annotated[
     typer.Option("--cfg-options", metavar="KEY=VALUE ...", help="Changes to the config."),
 ]
 DataRoot = Annotated[str | None, typer.Option(help="Default: the config's.")]
-Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: a GPU if any.")]
+Device = Annotated[
+    str | None,
+    typer.Option(
+        help="cpu, cuda, cuda:N or a list such as cuda:0,cuda:1. "
+        "Default: a GPU if any, and all idle ones for many images."
+    ),
+]
+Precision = Annotated[
+    str,
+    typer.Option(help="fp32, bf16 or fp16. auto is mixed on a GPU that gains from it, else fp32."),
+]
 Pictures = Annotated[Path, typer.Argument(exists=True, help="An image or a folder of them.")]
 Out = Annotated[Path, typer.Option(help="A new or empty folder, or this command's from before.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -51,10 +61,14 @@ def load_config(name: str, pairs: list[str] | None, data_root: str | None = None
 
 
 def model_arguments(
-    weights: Path | None, config: str | None, device: str | None, pairs: list[str] | None
+    weights: Path | None,
+    config: str | None,
+    device: str | None,
+    pairs: list[str] | None,
+    precision: str = "auto",
 ) -> tuple[Any, ...]:
     """Return the arguments of an inferencer."""
-    return weights, config and find_config(config), device, _parsed(pairs)
+    return weights, config and find_config(config), device, _parsed(pairs), precision
 
 
 @contextmanager

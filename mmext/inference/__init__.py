@@ -1,7 +1,18 @@
 """What the inferencers share: a model from a checkpoint alone, and images in batches."""
 
+from mmext.cores import in_order
 from mmext.inference.building import Builder
+from mmext.inference.devices import Replica
 from mmext.inference.inferencer import Inferencer, open_inferencer
 from mmext.inference.inputs import Inputs, list_inputs, list_pictures
 
-__all__ = ["Builder", "Inferencer", "Inputs", "list_inputs", "list_pictures", "open_inferencer"]
+__all__ = [
+    "Builder",
+    "Inferencer",
+    "Inputs",
+    "Replica",
+    "in_order",
+    "list_inputs",
+    "list_pictures",
+    "open_inferencer",
+]

@@ -1,6 +1,6 @@
 """The inferencers' base, which builds with plain classes if it can and through a toolbox if not."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
@@ -15,6 +15,14 @@ from mmext.data.images import Source
 from mmext.data.reader import Reader, measured
 from mmext.data.rendering import RunRendering
 from mmext.inference.building import Builder, NeedsToolbox
+from mmext.inference.devices import (
+    DeviceNames,
+    Replica,
+    named_devices,
+    settled_precision,
+    spare_gpus,
+)
+from mmext.inference.streaming import Stream
 from mmext.io.checkpoints import StrPath, meta_of, read_checkpoint, trusting
 from mmext.io.stored_settings import carried_config, inference_settings
 from mmext.io.weights import init_training_free, load_weights, weights_of
@@ -23,6 +31,7 @@ from mmext.stack import require_module
 
 State = dict[str, Tensor]
 _TRUST = "trust_checkpoint"
+_BATCHES_FOR_A_SPARE_GPU = 32  # fewer would not repay starting it
 
 
 class Inferencer:
@@ -31,8 +40,11 @@ class Inferencer:
     Args:
         weights: A checkpoint or a run's work directory. None is for a config with no training.
         config: Needed only for files that carry none, such as the authors'.
-        device: Default: a GPU if there is one.
+        device: One, or several that share the batches, as a list or as in ``cuda:0,cuda:1``.
+            Default: a GPU if there is one, and for many images all the idle ones.
         overrides: Changes to the config, as in ``--cfg-options``.
+        precision: ``fp32``, ``bf16`` or ``fp16``. ``auto`` is mixed precision on a GPU with
+            tensor cores, and fp32 elsewhere. Results are fp32 either way.
         checkpoint: What ``weights`` holds, if it has been read already.
 
     Attributes:
@@ -51,14 +63,17 @@ class Inferencer:
         self,
         weights: StrPath | None = None,
         config: StrPath | None = None,
-        device: str | None = None,
+        device: DeviceNames = None,
         overrides: Mapping[str, Any] | None = None,
+        precision: str = "auto",
         *,
         checkpoint: Any = None,
     ) -> None:
         overrides = dict(overrides or {})
         trusted = bool(overrides.pop(_TRUST, False))
-        self.device = _usable(device)
+        self.device, *self._other_devices = devices = named_devices(device)
+        self.precision = settled_precision(precision, devices)
+        self._takes_spare_gpus = not device
         with trusting(trusted):
             if checkpoint is None:
                 checkpoint = {} if weights is None else read_checkpoint(weights)
@@ -82,6 +97,53 @@ class Inferencer:
                 ``kept`` then says which images the results belong to.
         """
         return Reader(measured(self._rendering.given, images, self._rendering.trained), skips)
+
+    @property
+    def replica(self) -> Replica:
+        """The model on the first device."""
+        return Replica(self.model, self.preprocessor, self._collate, self.device, self.precision)
+
+    def stream(
+        self,
+        items: Sequence[Any],
+        prepare: Callable[[np.ndarray], Any],
+        compute: Callable[[Replica, list[Any]], Sequence[Any]],
+        finish: Callable[[int, Any], Any] | None = None,
+        *,
+        batch_size: int | None = None,
+        reader: Reader | None = None,
+        read: Callable[[Any], np.ndarray] | None = None,
+        source: Callable[[Any], Source] | None = None,
+    ) -> Generator[tuple[int, Any], None, None]:
+        """Yield the position and the result of each item that is not skipped, in order.
+
+        Threads decode and finish while the devices compute. Closing the iterator waits for them.
+
+        Args:
+            prepare: Turns a BGR image into a sample, in any thread.
+            compute: Returns a result for each sample of a batch. It runs without gradients.
+            finish: Turns a position and its result into what is yielded, in any thread.
+            batch_size: Default: the replica's. Large images come in smaller batches.
+            reader: Default: one for ``items`` that skips nothing.
+            read: See ``Reader.attempt``. It is called in any thread.
+            source: Gives the file or the image that ``read`` decodes for an item.
+        """
+        if batch_size is not None and batch_size < 1:
+            raise ValueError(f"batch_size must be positive; got {batch_size}.")
+        batch_size = batch_size or self.replica.batch_size
+        sources = [source(item) for item in items] if source else items
+        work = Stream(items, sources, reader or self.reader(items), read, prepare, compute, finish)
+        return work.run(self._replicas(len(items), batch_size), batch_size)
+
+    def embedded(
+        self, items: Sequence[Any], forward: Callable[[Any, Tensor], Tensor], **options: Any
+    ) -> Generator[tuple[int, Tensor], None, None]:
+        """``stream`` the rows of ``forward(model, images)``, in fp32 on the CPU."""
+
+        def compute(replica: Replica, samples: list[Any]) -> Sequence[Tensor]:
+            return replica.mixed(forward, replica.model, replica.batch(samples)).cpu().unbind()
+
+        return self.stream(items, self._prepare, compute, **options)
 
     def batches(
         self,
@@ -109,6 +171,13 @@ class Inferencer:
         """Return noise from 0 to 255, of the size that the pipeline gives."""
         size = self._prepare(np.zeros((256, 256, 3), np.uint8))["inputs"].shape
         return 255 * torch.rand(count, *size, device=self.device)
+
+    def _replicas(self, count: int, batch_size: int) -> list[Replica]:
+        """The copies last for one stream, so they follow changes to the model."""
+        batches, others = -(-count // batch_size), self._other_devices
+        if self._takes_spare_gpus and (wanted := batches // _BATCHES_FOR_A_SPARE_GPU) > 1:
+            others = spare_gpus(self.device)[: wanted - 1]
+        return [self.replica, *map(self.replica.on, others[: max(count - 1, 0)])]
 
     def _prepare(self, image: np.ndarray | None) -> Any:
         if image is None:
@@ -182,8 +251,9 @@ def open_inferencer(
     inferencers: Mapping[str, str],
     weights: StrPath,
     config: StrPath | None,
-    device: str | None,
+    device: DeviceNames,
     overrides: Mapping[str, Any],
+    precision: str = "auto",
 ) -> Any:
     """Return the one of ``inferencers``, each as ``module:class``, that the model's type names."""
     with trusting(bool(overrides.get(_TRUST))):
@@ -195,7 +265,7 @@ def open_inferencer(
         cfg = carried_config(checkpoint, {})
     _check_kind(kind := overrides.get("model.type", cfg["model"]["type"]), inferencers, weights)
     return resolve_name(inferencers[kind])(
-        weights, config, device, overrides, checkpoint=checkpoint
+        weights, config, device, overrides, precision, checkpoint=checkpoint
     )
 
 
@@ -210,13 +280,3 @@ def _toolbox_builder(plugin: str, reason: str) -> Any:
 def _check_kind(kind: str, wanted: Collection[str], source: StrPath | None) -> None:
     if kind not in wanted:
         raise ValueError(f"{source} holds a {kind}, but this needs a {' or '.join(wanted)}.")
-
-
-def _usable(name: str | None) -> torch.device:
-    if not name:
-        apple = "mps" if torch.backends.mps.is_available() else "cpu"
-        name = "cuda" if torch.cuda.is_available() else apple
-    try:
-        return torch.empty(0, device=name).device
-    except (RuntimeError, AssertionError) as error:
-        raise ValueError(f"Cannot use the device '{name}': {str(error).splitlines()[0]}") from None

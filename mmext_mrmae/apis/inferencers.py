@@ -74,9 +74,8 @@ class FeatureInferencer(_ConvMAEInferencer):
     model_types = ("MRMAE", "ImageClassifier")
     plain_types = _PLAIN_TYPES
 
-    @torch.no_grad()
     def __call__(
-        self, inputs: Inputs, batch_size: int = 32, reader: Reader | None = None
+        self, inputs: Inputs, batch_size: int | None = None, reader: Reader | None = None
     ) -> Tensor:
         """Return (images, C) features on the CPU, in the order of ``list_inputs``.
 
@@ -85,10 +84,10 @@ class FeatureInferencer(_ConvMAEInferencer):
         """
         images = list_inputs(inputs)
         reader = reader or self.reader(images)
-        batches = self.batches(images, batch_size, reader)
-        rows = [self.model.features(batch).cpu() for batch in batches]
+        found = self.embedded(images, Classifier.features, batch_size=batch_size, reader=reader)
+        rows = [row for _, row in found]
         reader.kept(images)  # names the bad files if there are no others
-        return torch.cat(rows)
+        return torch.stack(rows)
 
     def export(self, path: Path) -> float:
         """Write the classifier as ONNX: ``images`` to ``probabilities``."""

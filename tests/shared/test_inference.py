@@ -85,6 +85,21 @@ def test_embed_gives_the_runners_features(runs, method):
         np.testing.assert_allclose(row, expected.cpu(), atol=1e-4)
 
 
+@pytest.mark.parametrize(("method", "kind"), [("mrmae", FeatureInferencer)])
+def test_several_devices_and_mixed_precision(runs, crops, method, kind):
+    weights, used = runs[method].work_dir, set()
+    expected = kind(weights, device="cpu")(crops, batch_size=2)
+    for names in ("cpu,cpu", ["cpu"] * 2):
+        spread = kind(weights, device=names)
+        spread.model.backbone.register_forward_hook(lambda module, *_: used.add(module))
+        assert torch.equal(spread(crops, batch_size=2), expected)
+    assert len(used) == 4
+    mixed = kind(weights, device="cpu", precision="bf16")(crops)
+    assert 1e-5 < (mixed - expected).norm() / expected.norm() < 0.1
+    with pytest.raises(ValueError, match="cpu cannot compute in fp16"):
+        kind(weights, device="cpu", precision="fp16")
+
+
 def test_inferencers_alternate_and_leave_the_scope_alone(runs, crops):
     with DefaultScope.overwrite_default_scope("mmseg"):
         both = FeatureInferencer(runs["mrmae"].work_dir), ReIDInferencer(runs["spcl"].work_dir)
