@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 
+DECODES_JPEGS_IN_BATCHES = torch.__version__ >= "2.4"  # which comes with torchvision 0.19
 HAS_FUSED_CPU_OPTIMIZERS = torch.__version__ >= "2.4"
 _AUTOCAST_TAKES_A_DEVICE = torch.__version__ >= "2.4"
 _COMPILER_FOLLOWS_MODES = torch.__version__ >= "2.10"

@@ -119,6 +119,12 @@ def read_image(source: Source, rendering: Rendering | None = None) -> np.ndarray
     return pixels if axis is None else cv2.flip(pixels, axis, pixels)
 
 
+def orientation(image: Image.Image) -> int:
+    """Return the EXIF orientation that is left to undo. The decoders themselves turn a TIFF."""
+    turn: Any = 1 if image.format == "TIFF" else image.getexif().get(_TAGS.Orientation)
+    return int(turn) if turn in range(1, 9) else 1
+
+
 def is_wide(source: Source) -> bool:
     """Say whether an image has 16 bits, without decoding it."""
     if _is_array(source):
@@ -214,10 +220,7 @@ def _decode(source: Source, rendering: Rendering) -> tuple[np.ndarray, int]:
             shown = _narrowed(wide_pixels(image, path), rendering)
         elif image.mode in ("I", "F"):
             raise ValueError("It has 32-bit values of unknown range. Save it with 8 or 16 bits.")
-        pixels = _as_bgr(shown, rendering)
-        # The decoders themselves turn a TIFF.
-        turn: Any = 1 if image.format == "TIFF" else image.getexif().get(_TAGS.Orientation)
-    return pixels, int(turn) if turn in range(1, 9) else 1
+        return _as_bgr(shown, rendering), orientation(image)
 
 
 def _narrowed(pixels: np.ndarray, rendering: Rendering) -> Image.Image:

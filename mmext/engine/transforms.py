@@ -27,6 +27,11 @@ def check_arguments(transform: str, arguments: dict[str, Any]) -> None:
             )
 
 
+def blank_image(height: int, width: int) -> np.ndarray:
+    """Return an image that takes no memory, for a transform to draw its random numbers on."""
+    return np.broadcast_to(np.uint8(0), (height, width, 3))
+
+
 @TRANSFORMS.register_module()
 class LoadPicture:
     """``LoadImageFromFile`` through ``read_image``, which names a damaged or oversized file."""
@@ -39,7 +44,11 @@ class LoadPicture:
         return read_image(results["img_path"])
 
     def __call__(self, results: dict[str, Any]) -> dict[str, Any]:
-        image = self.read(results).astype(np.float32 if self.to_float32 else np.uint8, copy=False)
+        return self.accept(results, self.read(results))
+
+    def accept(self, results: dict[str, Any], image: np.ndarray) -> dict[str, Any]:
+        """Give a sample its image, which must have the size that the annotations say."""
+        image = image.astype(np.float32 if self.to_float32 else np.uint8, copy=False)
         height, width = image.shape[:2]
         if (results.get("height", height), results.get("width", width)) != (height, width):
             raise ValueError(

@@ -19,10 +19,10 @@ def cut_boxes(pipelines: Sequence[Compose], crops: Iterable[Crop]) -> None:
     for steps in (pipeline.transforms for pipeline in pipelines if pipeline.transforms):
         if not isinstance(steps[0], LoadImageFromFile | LoadPicture):
             raise ValueError("To crop frames, the pipeline must start with LoadImageFromFile.")
-        steps[0] = _LoadCrop(cut, steps[0].to_float32)
+        steps[0] = LoadCrop(cut, steps[0].to_float32)
 
 
-class _LoadCrop(LoadPicture):
+class LoadCrop(LoadPicture):
     def __init__(self, cut: Cutter, to_float32: bool) -> None:
         super().__init__(to_float32)
         self.cut = cut

@@ -35,20 +35,27 @@ class ReIDRandomErasing(BaseTransform):
         self.prob = prob
         self.fill = fill
 
-    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
-        if np.random.rand() >= self.prob:
-            return results
-        height, width = results["img"].shape[:2]
-        for _ in range(100):
+    def draw(self, height: int, width: int) -> tuple[int, int, int, int]:
+        """Return the top, bottom, left and right of the box to erase, which may be empty."""
+        for _ in range(100 if np.random.rand() < self.prob else 0):
             area = np.random.uniform(0.02, 0.4) * height * width
             aspect = np.random.uniform(0.3, 1 / 0.3)
             rows, columns = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
             if rows < height and columns < width:
                 top, left = np.random.randint([height - rows + 1, width - columns + 1])
-                results["img"] = results["img"].copy()
-                results["img"][top : top + rows, left : left + columns] = self.fill
-                break
+                return top, top + rows, left, left + columns
+        return 0, 0, 0, 0
+
+    def transform(self, results: dict[str, Any]) -> dict[str, Any]:
+        top, bottom, left, right = self.draw(*results["img"].shape[:2])
+        if bottom:
+            results["img"] = results["img"].copy()
+            results["img"][top:bottom, left:right] = self.fill
         return results
+
+
+def reid_fields(results: dict[str, Any]) -> dict[str, Any]:
+    return {key: results[key] for key in _SAMPLE_KEYS if key in results}
 
 
 @TRANSFORMS.register_module()
@@ -64,5 +71,5 @@ class PackReIDImage(PackReIDInputs):
     def transform(self, results: dict[str, Any]) -> dict[str, Any]:
         packed = super().transform(results)
         packed["inputs"] = packed["inputs"][0]
-        packed["data_samples"].set_metainfo({k: results[k] for k in _SAMPLE_KEYS if k in results})
+        packed["data_samples"].set_metainfo(reid_fields(results))
         return packed

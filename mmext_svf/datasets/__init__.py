@@ -2,6 +2,7 @@
 
 from mmext_svf.datasets.benchmarks import Coco20i, Fss1000, Pascal5i
 from mmext_svf.datasets.episodes import BaseClassDataset, EpisodeDataset
+from mmext_svf.datasets.feed import episode_feed
 from mmext_svf.datasets.own import OwnMasks
 from mmext_svf.datasets.transforms import FitToCanvas, ForegroundCrop, RandomBlur, RandomRescale
 
@@ -16,4 +17,5 @@ __all__ = [
     "Pascal5i",
     "RandomBlur",
     "RandomRescale",
+    "episode_feed",
 ]
