@@ -8,6 +8,8 @@ DECODES_JPEGS_IN_BATCHES = torch.__version__ >= "2.4"  # which comes with torchv
 HAS_FUSED_CPU_OPTIMIZERS = torch.__version__ >= "2.4"
 _AUTOCAST_TAKES_A_DEVICE = torch.__version__ >= "2.4"
 _COMPILER_FOLLOWS_MODES = torch.__version__ >= "2.10"
+COMPILER_FOLLOWS_FUNCTIONS = torch.__version__ >= "2.10"
+"""Whether ``torch.compile`` traces an ``autograd.Function`` that keeps more than tensors."""
 _GELU_IS_SOUND = torch.__version__ >= "2.10"  # the versions since 2.1 are unchecked
 
 is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
@@ -17,6 +19,19 @@ def cpu_autocasts() -> bool:
     if _AUTOCAST_TAKES_A_DEVICE:
         return torch.is_autocast_enabled("cpu")
     return torch.is_autocast_cpu_enabled()
+
+
+def product_dtype(x: torch.Tensor) -> torch.dtype:
+    """The dtype that a linear layer gives for ``x``, with or without autocast."""
+    if x.dtype == torch.float64:
+        return x.dtype
+    if _AUTOCAST_TAKES_A_DEVICE:
+        kind = x.device.type
+        is_on = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+        return torch.get_autocast_dtype(kind) if is_on else x.dtype
+    if x.is_cpu:
+        return torch.get_autocast_cpu_dtype() if cpu_autocasts() else x.dtype
+    return torch.get_autocast_gpu_dtype() if torch.is_autocast_enabled() else x.dtype
 
 
 def can_enter_function_mode() -> bool:

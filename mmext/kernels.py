@@ -20,6 +20,12 @@ from mmext.compat import can_enter_function_mode, cpu_autocasts, is_compiling
 Method = TypeVar("Method", bound=Callable[..., Tensor])
 
 SHORT_SEQUENCE = 256
+BAND_ELEMENTS = 2**24
+"""How many attention weights a CPU forms at once.
+
+Bands under 32 MB come from glibc's heap and fragment it, which costs more memory than they save.
+"""
+_DEVICE_BYTES_PER_WEIGHT = 128  # a weight takes up to 12, so a band stays under a tenth of a GPU
 
 _forced = False  # no ContextVar: the compiler cannot read one, and backward passes change thread
 
@@ -92,7 +98,7 @@ def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
     On short sequences in bf16, the CPU's fused kernel is slower than the formula done twice.
     """
-    if q.is_cpu and q.dtype == torch.bfloat16 and k.shape[2] <= SHORT_SEQUENCE:
+    if not uses_gpu_forms(q) and q.dtype == torch.bfloat16 and k.shape[2] <= SHORT_SEQUENCE:
         scale = q.shape[-1] ** -0.5
         return recomputed(lambda q, k, v: (q * scale @ k.mT).softmax(-1) @ v, q, k, v)
     return F.scaled_dot_product_attention(q, k, v)
@@ -100,20 +106,46 @@ def attention(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
 
 def biased_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
     """The same with a bias. Only CUDA has a fused kernel for one that trains."""
-    if bias.requires_grad and not bias.is_cuda:  # torch's own fallback is slower
+    if bias.requires_grad and not uses_gpu_forms(bias):  # torch's own fallback is slower
         return (q * q.shape[-1] ** -0.5 @ k.mT).add_(bias).softmax(-1) @ v
     return F.scaled_dot_product_attention(q, k, v, bias)
 
 
+def band_elements(x: Tensor) -> int:
+    """How many attention weights, with their bias, to form at once on ``x``'s device."""
+    if not x.is_cuda:
+        return BAND_ELEMENTS
+    return torch.cuda.get_device_properties(x.device).total_memory // _DEVICE_BYTES_PER_WEIGHT
+
+
 def depthwise_conv(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """``F.conv2d`` per channel, unpadded. A CPU's backward pass is slower in bf16 than in fp32."""
+    """``F.conv2d`` per channel, unpadded, for a CPU, whose backward pass is slow in bf16."""
     with torch.autocast("cpu", enabled=False):
-        maps = x.to(weight.dtype) if x.is_cpu else x
-        return F.conv2d(maps, weight, bias, groups=len(weight)).to(x.dtype)
+        return F.conv2d(x.to(weight.dtype), weight, bias, groups=len(weight)).to(x.dtype)
+
+
+def solve_positive(matrix: Tensor, right: Tensor) -> Tensor:
+    """``torch.linalg.solve`` for symmetric, positive definite matrices.
+
+    On a GPU that waits to check for errors, and gives batches to MAGMA, which no CUDA graph can
+    hold. So training takes the Cholesky factor there, and a matrix that has none gives NaN.
+    """
+    if not (uses_gpu_forms(matrix) and matrix.requires_grad):
+        return torch.linalg.solve(matrix, right)
+    factor, failed = torch.linalg.cholesky_ex(matrix.detach())
+
+    def solve(columns: Tensor) -> Tensor:  # cholesky_solve, too, would wait and use MAGMA
+        half = torch.linalg.solve_triangular(factor, columns, upper=False)
+        return torch.linalg.solve_triangular(factor.mT, half, upper=True)
+
+    solution = solve(right.detach()).masked_fill(failed[..., None, None] > 0, torch.nan)
+    # This adds zero and the solution's gradient, at less cost and rounding than the factor's own.
+    residual = right - matrix @ solution
+    return solution + solve(residual - residual.detach())
 
 
 def _convs_are_faster(x: Tensor) -> bool:
-    return x.is_cpu and not cpu_autocasts()
+    return not (uses_gpu_forms(x) or cpu_autocasts())
 
 
 class _RoutedLinears(TorchFunctionMode):

@@ -8,8 +8,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mmext import kernels
+from mmext.compat import product_dtype
 from mmext_mrmae.core.arch import Arch, Grid
 from mmext_mrmae.core.encoder import ConvViT
+from mmext_mrmae.core.layers import Mlp
 from mmext_mrmae.core.spatial import DecomposedBias, SpatialAttention, TableBias
 
 NEW_PARAMETERS = ("position_bias.", ".gamma_")
@@ -93,10 +96,12 @@ class DenseConvViT(ConvViT):
         super().__init__(arch, self.dense.pos_embed_size or img_size, **options)
         grid = self.arch.grid((img_size, img_size) if isinstance(img_size, int) else img_size)
         self.position_bias = self.dense.build_biases(self.arch, grid)
-        for name, norm in self.named_modules():
-            if isinstance(norm, nn.LayerNorm) and name.startswith("blocks"):
+        for name, layer in self.named_modules():
+            if isinstance(layer, nn.LayerNorm) and name.startswith("blocks"):
                 is_conv = not name.startswith("blocks3")
-                norm.eps = self.dense.conv_eps if is_conv else self.dense.token_eps
+                layer.eps = self.dense.conv_eps if is_conv else self.dense.token_eps
+            elif isinstance(layer, Mlp):
+                layer.lean = True  # on large images it is memory that runs out
         for block in self.blocks3 if self.dense.layer_scale else ():
             ones = torch.ones(self.arch.widths[-1])
             block.gamma_1, block.gamma_2 = nn.Parameter(ones), nn.Parameter(ones.clone())
@@ -113,7 +118,27 @@ class DenseConvViT(ConvViT):
         return super().get_layer_depth(param_name.replace("position_bias.", "blocks3."), prefix)
 
     def _last_stage(self, x: Tensor, grid: Grid) -> Tensor:
+        band = kernels.band_elements(x)
+        biases = self._biases(x, grid, band)
         for i, block in enumerate(self.blocks3):
-            bias = self.position_bias[self.dense.bias_name(i)] if self.position_bias else None
-            x = self._run(block, x, None, SpatialAttention(grid, self.dense.window_of(i), bias))
+            bias, window = biases.get(self.dense.bias_name(i)), self.dense.window_of(i)
+            x = self._run(block, x, None, SpatialAttention(grid, window, bias, band))
         return x.unflatten(1, grid)
+
+    def _biases(self, x: Tensor, grid: Grid, band: int) -> dict[str, Any]:
+        """Return the biases by name. A GPU gets tables expanded, if together they fit in a band.
+
+        Then nothing is redone, and the blocks that share a table also share its expansion.
+        """
+        biases: dict[str, Any] = dict(self.position_bias.items())
+        if not kernels.uses_gpu_forms(x) or self.dense.position_bias not in ("table", "shared"):
+            return biases
+        sides = {self.dense.bias_name(i): self.dense.window_of(i) for i in range(len(self.blocks3))}
+        extents = {name: (side, side) if side else grid for name, side in sides.items()}
+        keys = sum(rows * columns for rows, columns in extents.values())
+        if len(x) * self.arch.num_heads * x.shape[1] * keys > band:
+            return biases
+        return {
+            name: biases[name].by_rows(extent)(slice(None)).to(product_dtype(x))
+            for name, extent in extents.items()
+        }

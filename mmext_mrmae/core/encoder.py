@@ -161,9 +161,9 @@ class ConvViT(Backbone):
         outputs = []
         for embed, blocks in self._conv_stage_modules():
             x = embed(x)
-            windows = None if mask is None else mask.windows(x.shape[2], CONV_MARGIN)
+            around = None if mask is None else mask.surroundings(x.shape[2], CONV_MARGIN)
             for block in blocks:
-                x = self._run(block, x, windows)
+                x = self._run(block, x, around)
             outputs.append(x)
         return x, outputs
 

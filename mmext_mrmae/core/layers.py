@@ -5,6 +5,7 @@ A conv layer takes whole maps (N, H, W, C) or, in pre-training, only the visible
 """
 
 from collections.abc import Callable
+from typing import cast
 
 from timm.layers import DropPath
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ from torch.nn import functional as F
 
 from mmext import kernels
 from mmext.compat import GELU
-from mmext_mrmae.core.masking import take
+from mmext_mrmae.core.masking import Places, take
 
 CONV_MARGIN = 2
 CONV_NORM_EPS = 1e-5
@@ -40,11 +41,18 @@ class MaskedDepthwiseConv(nn.Conv2d):
     def __init__(self, width: int) -> None:
         super().__init__(width, width, 2 * CONV_MARGIN + 1, padding=CONV_MARGIN, groups=width)
 
-    def forward(self, x: Tensor, windows: Tensor | None = None) -> Tensor:
-        """With a mask's ``windows``, ``x`` holds the visible patches; hidden ones count as zero."""
-        if windows is None:
+    def forward(self, x: Tensor, around: Tensor | Places | None = None) -> Tensor:
+        """With a mask's ``surroundings``, ``x`` is the visible patches; the rest count as zero."""
+        if around is None:
             return super().forward(x.permute(0, 3, 1, 2)).permute(0, 2, 3, 1)
-        return kernels.recomputed(self._convolve_windows, x, windows)
+        if isinstance(around, Places):
+            return self._convolve_maps(x, around)
+        return kernels.recomputed(self._convolve_windows, x, around)
+
+    def _convolve_maps(self, x: Tensor, places: Places) -> Tensor:
+        maps = self._conv_forward(places.scatter(x).permute(0, 3, 1, 2), self.weight, None)
+        output = places.gather(maps.permute(0, 2, 3, 1)).view(x.shape)
+        return output + cast(Tensor, self.bias).to(output.dtype)  # on the visible cells alone
 
     def _convolve_windows(self, x: Tensor, windows: Tensor) -> Tensor:
         cells = F.pad(x.flatten(0, -2), (0, 0, 0, 1))
@@ -68,6 +76,14 @@ class PatchEmbed(nn.Module):
 
 
 class Mlp(nn.Module):
+    """Two layers with a GELU, which a CPU redoes in the backward pass instead of storing it.
+
+    Attributes:
+        lean: Have a GPU redo it too.
+    """
+
+    lean = False
+
     def __init__(self, width: int, ratio: float, layer: type[nn.Linear | PatchConv]) -> None:
         super().__init__()
         hidden = round(width * ratio)
@@ -77,6 +93,8 @@ class Mlp(nn.Module):
 
     @kernels.trains_with_fast_linears
     def forward(self, x: Tensor) -> Tensor:
+        if kernels.uses_gpu_forms(x) and not self.lean:
+            return self._project(self.fc1(x))
         return kernels.recomputed(self._project, self.fc1(x))
 
     @kernels.trains_with_fast_linears
@@ -97,8 +115,8 @@ class ConvBlock(nn.Module):
         self.mlp = Mlp(width, mlp_ratio, PatchConv)
         self.drop_path = DropPath(drop_path)
 
-    def forward(self, x: Tensor, windows: Tensor | None = None) -> Tensor:
-        x = x + self.drop_path(self.conv2(self.attn(self.conv1(self.norm1(x)), windows)))
+    def forward(self, x: Tensor, around: Tensor | Places | None = None) -> Tensor:
+        x = x + self.drop_path(self.conv2(self.attn(self.conv1(self.norm1(x)), around)))
         return x + self.drop_path(self.mlp(self.norm2(x)))
 
 

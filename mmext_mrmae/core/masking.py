@@ -1,14 +1,37 @@
 """Which patches the student sees, and moving data between them and the whole image."""
 
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from mmext.kernels import uses_gpu_forms
 from mmext_mrmae.core.arch import Grid
 
 SELECTIONS = ("top", "sample", "random")
+
+
+class Places(NamedTuple):
+    """Where the visible cells lie in a batch of whole maps.
+
+    Attributes:
+        cells: Indices into the flattened ``shape``, in the order of the visible patches' cells.
+        shape: The maps' (N, height, width).
+    """
+
+    cells: Tensor
+    shape: tuple[int, int, int]
+
+    def scatter(self, x: Tensor) -> Tensor:
+        """Lay (..., C) visible cells into (N, height, width, C) maps of zeros."""
+        count = self.shape[0] * self.shape[1] * self.shape[2]
+        return _spread(x.flatten(0, -2), self.cells, count).unflatten(0, self.shape)
+
+    def gather(self, maps: Tensor) -> Tensor:
+        """Pick the (cells, C) visible cells from (N, height, width, C) maps."""
+        return _DistinctRows.apply(maps.flatten(0, 2), self.cells)
 
 
 @dataclass(frozen=True)
@@ -52,6 +75,17 @@ class Mask:
         y = top[..., None, None] + offsets[:, None]
         return y * (columns * side) + left[..., None, None] + offsets
 
+    def surroundings(self, side: int, margin: int) -> Tensor | Places:
+        """Return what a conv needs to find the visible cells' neighbours within ``margin``.
+
+        A CPU convolves ``windows``, which is less work. A GPU convolves whole maps, since the
+        gradient of overlapping windows takes it longer than the conv.
+        """
+        if not uses_gpu_forms(self.visible):
+            return self.windows(side, margin)
+        shape = len(self.visible), self.grid[0] * side, self.grid[1] * side
+        return Places(self.cells(side).flatten(), shape)
+
     def windows(self, side: int, margin: int) -> Tensor:
         """Frame each visible patch with ``margin`` cells of its surroundings.
 
@@ -94,3 +128,21 @@ def take_patches(images: Tensor, index: Tensor, side: int) -> Tensor:
     image = torch.arange(len(index), device=index.device)[:, None]
     columns = patches.shape[2]
     return patches[image, index // columns, index % columns].contiguous()
+
+
+def _spread(rows: Tensor, index: Tensor, count: int) -> Tensor:
+    return rows.new_zeros(count, rows.shape[1]).index_copy_(0, index, rows)
+
+
+class _DistinctRows(torch.autograd.Function):
+    """``index_select`` of rows that do not repeat, whose gradient needs no atomic additions."""
+
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, index: Tensor) -> Tensor:
+        ctx.save_for_backward(index)
+        ctx.count = len(rows)
+        return rows.index_select(0, index)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return _spread(grad, ctx.saved_tensors[0], ctx.count), None

@@ -1,10 +1,10 @@
 """The head that predicts a teacher's tokens, with its loss."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn import functional as F
+
+from mmext.kernels import uses_gpu_forms
 
 MIMIC_LOSSES = ("l2", "cosine")
 
@@ -29,7 +29,6 @@ class MimicHead(nn.Module):
         self.weight = nn.Parameter(torch.zeros(teacher_width, in_width))
         self.bias = nn.Parameter(torch.zeros(teacher_width))
         self.register_buffer("started", torch.tensor(False))
-        self._seen_started = False  # reading the buffer in every step would wait for the GPU
 
     def targets(self, tokens: Tensor) -> Tensor:
         """Normalise a teacher's (N, K, C) tokens. The first in training also set the bias."""
@@ -37,10 +36,13 @@ class MimicHead(nn.Module):
             targets = F.normalize(tokens.float(), dim=-1)
         else:
             targets = F.layer_norm(tokens.float(), tokens.shape[-1:], eps=1e-6)
-        if self.training and torch.is_grad_enabled() and not self._seen_started:
-            if not self.started:
-                self._start_at(targets.mean(dim=(0, 1)))
-            self._seen_started = True
+        # Reading ``started`` would wait for a GPU, so there every step offers its mean.
+        if (
+            self.training
+            and torch.is_grad_enabled()
+            and (uses_gpu_forms(tokens) or not self.started)
+        ):
+            self._start_at(targets.mean(dim=(0, 1)))
         return targets
 
     def forward(self, features: Tensor, targets: Tensor) -> Tensor:
@@ -50,13 +52,9 @@ class MimicHead(nn.Module):
             return 2 - 2 * F.cosine_similarity(prediction, targets, dim=-1).mean()
         return F.mse_loss(prediction, targets)
 
-    def _load_from_state_dict(self, *args: Any) -> None:
-        self._seen_started = False
-        super()._load_from_state_dict(*args)
-
     @torch.no_grad()
     def _start_at(self, mean: Tensor) -> None:
         if distributed.is_available() and distributed.is_initialized():
             distributed.all_reduce(mean.div_(distributed.get_world_size()))
-        self.bias.copy_(mean)
+        self.bias.copy_(torch.where(self.started, self.bias, mean))
         self.started.fill_(True)

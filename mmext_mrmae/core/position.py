@@ -10,7 +10,8 @@ from mmext_mrmae.core.arch import Grid
 def sincos_table(grid: Grid, width: int, device: torch.device | None = None) -> Tensor:
     """Return the (1, rows * columns, width) table [sin x, cos x, sin y, cos y]."""
     quarter = width // 4
-    frequencies = 10000 ** (-torch.arange(quarter, device=device) / quarter)
+    # For ``**``, torch 2.1 would copy the base from the host.
+    frequencies = torch.pow(10000, -torch.arange(quarter, device=device) / quarter)
     rows, columns = (torch.arange(side, device=device) for side in grid)
     y, x = (
         axis.reshape(-1, 1) * frequencies for axis in torch.meshgrid(rows, columns, indexing="ij")

@@ -10,12 +10,6 @@ from torch.nn import functional as F
 from mmext import kernels
 from mmext_mrmae.core.arch import Grid
 
-BAND_ELEMENTS = 2**24
-"""How many attention weights are formed at once.
-
-Bands under 32 MB come from glibc's heap and fragment it, which costs more memory than they save.
-"""
-
 BiasOfRows = Callable[[Tensor, slice], Tensor]
 """Maps the (N, heads, L, d) queries of some grid rows to their bias against all keys."""
 
@@ -35,15 +29,20 @@ class TableBias(nn.Module):
         self.table = nn.Parameter(torch.zeros(num_heads, 2 * grid[0] - 1, 2 * grid[1] - 1))
 
     def forward(self, grid: Grid) -> BiasOfRows:
+        bias_of = self.by_rows(grid)
+        return lambda queries, rows: bias_of(rows)
+
+    def by_rows(self, grid: Grid) -> Callable[[slice], Tensor]:
+        """Return a map from rows of the grid to their (1, heads, queries, keys) bias."""
         dy, dx = (
             _offsets(*sides, self.table.device) for sides in zip(grid, self.grid, strict=True)
         )
         # Gathering along each axis in turn moves whole blocks, not single values.
         by_row_offset = self.table.index_select(2, dx.flatten()).unflatten(2, dx.shape)
 
-        def bias(queries: Tensor, rows: slice) -> Tensor:
+        def bias(rows: slice) -> Tensor:
             blocks = by_row_offset.index_select(1, dy[rows].flatten()).unflatten(1, (-1, grid[0]))
-            return blocks.transpose(2, 3).reshape(1, len(blocks), queries.shape[2], -1)
+            return blocks.transpose(2, 3).reshape(1, len(blocks), -1, grid[0] * grid[1])
 
         return bias
 
@@ -76,11 +75,15 @@ class SpatialAttention:
     Attributes:
         window: Side of the windows, which start at the top left. 0 attends globally. Those at
             the far edges are smaller: their padding is not attended to.
+        bias: A module that is evaluated band by band, or the whole (1, heads, L, L) bias of a
+            window or of the grid.
+        band_elements: How many attention weights a band may have.
     """
 
     grid: Grid
     window: int = 0
-    bias: nn.Module | None = None
+    bias: nn.Module | Tensor | None = None
+    band_elements: int = kernels.BAND_ELEMENTS
 
     def __call__(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         if not self.window:
@@ -105,18 +108,25 @@ class SpatialAttention:
     ) -> Tensor:
         if self.bias is None:
             return F.scaled_dot_product_attention(q, k, v, padding)
+
+        def attend(queries: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+            bias = bias.to(queries.dtype)
+            return kernels.biased_attention(
+                queries, k, v, bias if padding is None else bias + padding
+            )
+
+        if isinstance(self.bias, Tensor):
+            return attend(q, k, v, self.bias)
         bias_of = self.bias(grid)
 
-        def band(queries: Tensor, k: Tensor, v: Tensor, rows: slice) -> Tensor:
-            bias = bias_of(queries, rows).to(queries.dtype)
-            bias = bias if padding is None else bias + padding
-            return kernels.biased_attention(queries, k, v, bias)
+        def band(queries: Tensor, k: Tensor, v: Tensor, first: int) -> Tensor:
+            return attend(queries, k, v, bias_of(queries, slice(first, first + step)))
 
         # A fused kernel would keep the whole bias, so the backward pass redoes bands of rows.
-        step = max(BAND_ELEMENTS // (k[..., 0].numel() * grid[1]), 1)
+        step = max(self.band_elements // (k[..., 0].numel() * grid[1]), 1)
         k, v = k.contiguous(), v.contiguous()
         outputs = [
-            kernels.recomputed(band, queries, k, v, slice(i * step, (i + 1) * step))
+            kernels.recomputed(band, queries, k, v, i * step)
             for i, queries in enumerate(q.contiguous().split(step * grid[1], dim=2))
         ]
         return torch.cat(outputs, dim=2)

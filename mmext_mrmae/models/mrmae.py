@@ -61,7 +61,14 @@ class MRMAE(BaseSelfSupervisor):
         return super().forward(inputs, data_samples, mode)
 
     def loss(self, inputs: Tensor, data_samples: list[DataSample] | None) -> dict[str, Tensor]:
-        return self.task(self.backbone, inputs).losses
+        return self.step_losses(**self.step_inputs(inputs, data_samples))
+
+    def step_inputs(self, inputs: Tensor, data_samples: object) -> dict[str, Tensor]:
+        """Return the arguments of ``step_losses``, which needs nothing from the host."""
+        return dict(images=inputs)
+
+    def step_losses(self, images: Tensor) -> dict[str, Tensor]:
+        return self.task(self.backbone, images).losses
 
     def predict(self, inputs: Tensor, data_samples: list[DataSample] | None) -> list[DataSample]:
         """Give each sample a ``feature``: what a classifier on this backbone would start from."""

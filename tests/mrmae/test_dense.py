@@ -2,9 +2,10 @@
 
 import pytest
 import torch
+from torch.profiler import profile
 from torch.testing import assert_close
 
-from mmext_mrmae.core import spatial
+from mmext import kernels
 from mmext_mrmae.core.dense import DenseConvViT
 from mmext_mrmae.core.encoder import ConvViT
 from mmext_mrmae.core.pyramids import PooledLevel, SimplePyramid
@@ -44,12 +45,12 @@ def masked_attention(q, k, v, grid, window, bias):
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", [None, TableBias, DecomposedBias])
 @pytest.mark.parametrize(("grid", "window"), [((6, 6), 3), ((7, 5), 3), ((2, 9), 4), ((4, 7), 0)])
-def test_it_equals_plainly_masked_attention(monkeypatch, device, kind, grid, window):
-    monkeypatch.setattr(spatial, "BAND_ELEMENTS", 1000)
+@pytest.mark.usefixtures("forms")
+def test_it_equals_plainly_masked_attention(device, kind, grid, window):
     bias = kind and kind((window or 5, window or 5), 2 if kind is TableBias else 8).to(device)
     tables = [torch.nn.init.normal_(p) for p in bias.parameters()] if bias else []
     qkv = torch.randn(3, 2, 2, grid[0] * grid[1], 8, device=device, requires_grad=True)
-    attend = SpatialAttention(grid, window, bias)
+    attend = SpatialAttention(grid, window, bias, band_elements=1000)
     outputs = attend(*qkv), masked_attention(*qkv, grid, window, bias)
     gradients = [torch.autograd.grad(out.sin().sum(), [qkv, *tables]) for out in outputs]
     assert_close(*outputs, atol=1e-4, rtol=1e-4)
@@ -58,8 +59,28 @@ def test_it_equals_plainly_masked_attention(monkeypatch, device, kind, grid, win
         assert_close(attend(*qkv), outputs[1], atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.parametrize("bias", ["table", "shared", "decomposed"])
+@pytest.mark.parametrize(("band", "is_redone"), [(2**24, False), (1000, True)])
+def test_the_gpu_forms_give_the_cpu_gradients(monkeypatch, bias, band, is_redone):
+    dense = dict(window_size=2, global_blocks=[0, 2], position_bias=bias)
+    backbone, images = DenseConvViT(ARCH, 64, dense=dense).double(), torch.randn(2, 3, 48, 80)
+    for table in backbone.position_bias.parameters():
+        torch.nn.init.normal_(table)
+    monkeypatch.setattr(kernels, "BAND_ELEMENTS", band)
+    gradients = []
+    for forced in (False, True):
+        with kernels.gpu_forms(forced):
+            loss = backbone(images.double())[-1].sin().sum()
+            with profile() as backward:
+                gradients.append(torch.autograd.grad(loss, [*backbone.parameters()]))
+    assert_close(*gradients)
+    attends = any("scaled_dot_product_attention" in event.name for event in backward.events())
+    assert attends == (is_redone or bias == "decomposed")
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("size", [(16, 16), (70, 33), (96, 200)])
+@pytest.mark.usefixtures("forms")
 def test_any_shape_works_with_checkpointing_and_mixed_precision(device, size):
     dense = dict(window_size=3, global_blocks=[1], position_bias="shared")
     backbone = DenseConvViT(ARCH, 64, with_cp=True, dense=dense).to(device)

@@ -40,6 +40,7 @@ def test_stage_outputs_match_the_authors(golden):
     assert_close(outputs, [golden[f"stage{i}"] for i in (1, 2, 3)], rtol=0, atol=1e-4)
 
 
+@pytest.mark.usefixtures("forms")
 def test_latent_and_loss_match_the_authors(golden):
     state, arch = read_weights(GOLDEN / "convmae.pth"), Arch((16, 24, 64), (2, 2, 2), 1)
     decoder, visible = dict(width=32, depth=2, num_heads=2), golden["visible"]
@@ -64,6 +65,7 @@ def test_latent_and_loss_match_the_authors(golden):
         ((12, 20), (2, 2, 1), 0.6, [2], False),  # the conv reaches past the next patch
     ],
 )
+@pytest.mark.usefixtures("forms")
 def test_gradients_equal_the_reference_ones(device, size, strides, ratio, fused, with_cp):
     arch = Arch(**ARCH, strides=strides)
     reference = ReferenceConvMAE(arch, size, DECODER).to(device).double()

@@ -7,6 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from mmext.kernels import gpu_forms
 from mmext_mrmae.core.arch import get_arch
 from mmext_mrmae.core.encoder import ConvViT
 from mmext_mrmae.core.knn import knn_predict
@@ -95,6 +96,7 @@ def test_the_mimic_loss_reaches_the_decoder_only_when_put_there(images, clip, mi
     assert task.pixel_head.weight.grad is None
 
 
+@pytest.mark.usefixtures("forms")
 def test_the_mimic_head_starts_at_the_first_mean_target_and_only_once():
     head, features, tokens = MimicHead(4, 6, "l2"), torch.randn(2, 3, 4), torch.randn(2, 3, 6)
     target = F.layer_norm(tokens, (6,), eps=1e-6)
@@ -127,9 +129,9 @@ def test_the_student_compiles_as_one_graph(images, mask, clip):
     assert_close(*results)
 
 
-def test_a_later_step_reads_nothing_back_from_the_device(images, clip):
-    encoder, task = build([clip])
-    task(encoder, images)
+@gpu_forms()
+def test_a_step_reads_nothing_back_from_the_device(images, clip, dino):
+    encoder, task = build([clip, dino])
     with no_host_reads():
         sum(task(encoder, images).losses.values()).backward()
 

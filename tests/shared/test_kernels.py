@@ -5,8 +5,9 @@ import torch
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from mmext.kernels import linear
+from mmext.kernels import gpu_forms, linear, solve_positive
 from mmext_mrmae.core.layers import TransformerBlock
+from tests.helpers import DEVICES
 
 
 class Ops(TorchDispatchMode):
@@ -43,3 +44,20 @@ def test_plain_linears_train_as_convs_in_fp32(training, mixed, convs):
     with Ops() as ops:
         loss.backward()
     assert ops.counts[torch.ops.aten.convolution_backward.default] == convs
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@gpu_forms()
+def test_the_solver_that_never_waits_has_torchs_values_and_gradients(device):
+    x = torch.randn(3, 20, 6, dtype=torch.double, device=device, requires_grad=True)
+    matrix, right = x.mT @ x, x[:, :6, :2].sin()
+    with Ops() as ops:
+        ours = solve_positive(matrix, right)
+    assert not any("check_errors" in str(op) for op in ops.counts)
+    results = [
+        (solution, torch.autograd.grad(solution.exp().sum(), x, retain_graph=True))
+        for solution in (ours, torch.linalg.solve(matrix, right))
+    ]
+    assert_close(*results)
+    signs = matrix.new_tensor([1, -1, 1]).view(3, 1, 1)
+    assert solve_positive(signs * matrix, right).isnan()[:, 0, 0].tolist() == [False, True, False]
