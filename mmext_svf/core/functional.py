@@ -1,7 +1,8 @@
 """A frozen convolution and a ReLU that keep little for the backward pass.
 
 Checkpointing would save as much only by running each conv twice.
-These serve ordinary autograd only. Whatever records or transforms a model gets torch's own ops.
+Ordinary autograd gets ``conv2d`` and ``relu``, and a GPU's compiler ``factored_conv2d``. Whatever
+else records or transforms a model gets torch's own ops.
 """
 
 from collections.abc import Sequence
@@ -13,14 +14,34 @@ from torch import Tensor
 from torch.autograd.function import Function
 from torch.nn import functional as F
 
-_is_compiling = getattr(torch.compiler, "is_compiling", None) or torch._utils.is_compiling
+from mmext import kernels
+from mmext.compat import COMPILER_FOLLOWS_FUNCTIONS, is_compiling
+
+Geometry = tuple[Sequence[int], Sequence[int], Sequence[int], int]
+"""A conv's stride, padding, dilation and groups."""
 
 
 def saves_for_backward(x: Tensor) -> bool:
     """Whether ordinary autograd records ``x``: not ``compile``, ``jit.trace`` or ``torch.func``."""
-    if _is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
+    if is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
         return False
     return torch.is_grad_enabled() and x.requires_grad
+
+
+def factored_conv2d(
+    x: Tensor, v: Tensor, s: Tensor, u: Tensor, bias: Tensor | None, geometry: Geometry
+) -> Tensor:
+    """A conv by the frozen ``v``, a scale by ``s``, and a 1x1 conv by the frozen ``u``."""
+    if (
+        COMPILER_FOLLOWS_FUNCTIONS
+        and kernels.fuses(x)
+        and x.ndim == 4
+        and not torch._C._are_functorch_transforms_active()
+    ):
+        y = _ScaleInWeights.apply(x, v, s, u, geometry)
+        return y if bias is None else y + bias.to(y.dtype).view(-1, 1, 1)
+    z = conv2d(x, v, None, *geometry)
+    return conv2d(z * s.view(-1, 1, 1).to(z.dtype), u, bias, groups=geometry[3])
 
 
 def conv2d(
@@ -41,8 +62,10 @@ def conv2d(
 
 
 def relu(x: Tensor, inplace: bool = False) -> Tensor:
-    """``F.relu`` that keeps one bit per element."""
-    return _SignReLU.apply(x, inplace) if saves_for_backward(x) else F.relu(x, inplace)
+    """``F.relu`` that keeps one bit per element, or a byte on a GPU, where packing is slow."""
+    if not saves_for_backward(x):
+        return F.relu(x, inplace)
+    return (_ByteReLU if kernels.uses_gpu_forms(x) else _SignReLU).apply(x, inplace)
 
 
 class _FrozenConv(Function):
@@ -56,15 +79,57 @@ class _FrozenConv(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        weight = ctx.saved_tensors[0].to(grad.dtype)
-        stride, padding, dilation, groups = ctx.geometry
-        unread = [  # trailing rows and columns that the stride skips
-            (ctx.input_size[i] + 2 * padding[i] - dilation[i] * (weight.shape[2 + i] - 1) - 1)
-            % stride[i]
-            for i in (0, 1)
-        ]
-        grad_x = F.conv_transpose2d(grad, weight, None, stride, padding, unread, groups, dilation)
-        return grad_x, None, None, None
+        (weight,) = ctx.saved_tensors
+        return _input_gradient(grad, weight, ctx.input_size, ctx.geometry), None, None, None
+
+
+class _ScaleInWeights(Function):
+    """``factored_conv2d`` that scales U going forward and V going back, and never a whole map.
+
+    It keeps z = Vx alone. It has no second derivative, but neither has a compiled graph.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, v: Tensor, s: Tensor, u: Tensor, geometry: Any) -> Tensor:
+        z = F.conv2d(x, v, None, *geometry)
+        ctx.save_for_backward(z, v, s, u)
+        ctx.geometry, ctx.input_size = geometry, x.shape[2:]
+        groups = geometry[3]
+        scaled = u.unflatten(0, (groups, -1)) * s.view(groups, 1, -1, 1, 1)
+        return F.conv2d(z, scaled.flatten(0, 1), groups=groups)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        z, v, s, u = ctx.saved_tensors
+        back = F.conv_transpose2d(grad, u.to(grad.dtype), groups=ctx.geometry[3])
+        grad_s = (back.to(s.dtype) * z.to(s.dtype)).sum((0, 2, 3)).view_as(s)
+        grad_x = _input_gradient(back, v * s.view(-1, 1, 1, 1), ctx.input_size, ctx.geometry)
+        return grad_x, None, grad_s, None, None
+
+
+def _input_gradient(
+    grad: Tensor, weight: Tensor, size: Sequence[int], geometry: Geometry
+) -> Tensor:
+    stride, padding, dilation, groups = geometry
+    unread = [  # trailing rows and columns that the stride skips
+        (size[i] + 2 * padding[i] - dilation[i] * (weight.shape[2 + i] - 1) - 1) % stride[i]
+        for i in (0, 1)
+    ]
+    weight = weight.to(grad.dtype)
+    return F.conv_transpose2d(grad, weight, None, stride, padding, unread, groups, dilation)
+
+
+class _ByteReLU(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, inplace: bool) -> Tensor:
+        ctx.save_for_backward(x <= 0)
+        if inplace:
+            ctx.mark_dirty(x)
+        return F.relu(x, inplace)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return torch.where(ctx.saved_tensors[0], 0, grad), None
 
 
 @cache

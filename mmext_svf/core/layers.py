@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmext_svf.core.factors import SUFFIX, Factors
-from mmext_svf.core.functional import conv2d, relu, saves_for_backward
+from mmext_svf.core.functional import factored_conv2d, relu, saves_for_backward
 from mmext_svf.core.variant import Variant
 
 
@@ -60,9 +60,8 @@ class FactoredConv2d(Factored):
             mode = self.padding_mode.replace("zeros", "constant")
             input, padding = F.pad(input, self._reversed_padding_repeated_twice, mode), (0, 0)
         u, v = factors.U.flatten(0, 1)[..., None, None], factors.V.flatten(0, 1)
-        z = conv2d(input, v, None, self.stride, padding, self.dilation, self.groups)
-        s = factors.values.view(-1, 1, 1).to(z.dtype)
-        return conv2d(z * s, u, self.bias, groups=self.groups)
+        geometry = self.stride, padding, self.dilation, self.groups
+        return factored_conv2d(input, v, factors.values, u, self.bias, geometry)
 
 
 def _runs_in_steps(factors: Factors) -> bool:

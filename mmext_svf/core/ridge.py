@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from mmext.kernels import solve_positive
 from mmext_svf.core.heads import Prediction, Supports
 from mmext_svf.core.matching import average_pool
 
@@ -36,7 +37,7 @@ class RidgeHead(nn.Module):
             y = average_pool(masks.float(), maps.shape[2:]).reshape(len(masks), -1, 1)
             ridge = self.penalty * x.shape[1] * torch.eye(x.shape[2], device=x.device)
             sums = x.mT @ y
-            weights = torch.linalg.solve(x.mT @ x + ridge, sums)
+            weights = solve_positive(x.mT @ x + ridge, sums)
             on_foreground = sums.mT @ weights / y.sum(1, keepdim=True).clamp_min(1e-12)
             return Supports((weights / on_foreground.clamp_min(1e-12)).mT, x.new_empty(0))
 

@@ -131,13 +131,27 @@ class FewShotSegmentor(Segmentor, BaseSegmentor):
     def loss(
         self, inputs: dict[str, Tensor], data_samples: list[SegDataSample]
     ) -> dict[str, Tensor]:
-        """A mean over the labelled pixels of all processes."""
-        truth = torch.cat([sample.gt_sem_seg.data for sample in data_samples]).long()
+        return self.step_losses(**self.step_inputs(inputs, data_samples))
+
+    def step_inputs(
+        self, inputs: dict[str, Tensor], data_samples: list[SegDataSample]
+    ) -> dict[str, Tensor]:
+        """Do the host's part of a step: turn the samples into the arguments of ``step_losses``."""
+        truth = torch.cat([sample.gt_sem_seg.data for sample in data_samples])
         own_labels = torch.tensor([sample.base_label for sample in data_samples])
-        prediction = self.encode_decode(inputs, own_labels.to(truth.device, non_blocking=True))
+        episodes = {key: inputs[key] for key in ("query", "supports", "support_masks")}
+        return dict(
+            episodes, truth=truth, own_labels=own_labels.to(truth.device, non_blocking=True)
+        )
+
+    def step_losses(
+        self, truth: Tensor, own_labels: Tensor, **episodes: Tensor
+    ) -> dict[str, Tensor]:
+        """A mean over the labelled pixels of all processes."""
+        prediction = self.encode_decode(episodes, own_labels)
         pixels = (truth != IGNORE).sum().float()
         all_reduce(pixels, "mean")
-        return episode_losses(prediction, truth, pixels)
+        return episode_losses(prediction, truth.long(), pixels)
 
     def predict(
         self, inputs: dict[str, Tensor], data_samples: list[SegDataSample]

@@ -106,6 +106,7 @@ def test_gradients_pass_gradcheck(options):
 
 
 @pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.usefixtures("forms")
 def test_gradients_equal_the_three_layer_forms(device):
     paper = resnet().double().to(device)
     ours = apply_svf(copy.deepcopy(paper), stages=(2, 3, 4)).train()
@@ -136,7 +137,8 @@ def test_autocast_gives_nearly_the_same_gradients(device):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("inplace", [False, True])
-def test_the_one_bit_relu_is_a_relu(device, inplace):
+@pytest.mark.usefixtures("forms")
+def test_the_lean_relu_is_a_relu(device, inplace):
     x = torch.randn(3, 5, 7, 2, device=device, requires_grad=True)
     for view in (lambda t: t, lambda t: t.permute(0, 3, 1, 2), lambda t: t[:, ::2, 1:]):
         ours, plain = relu(view(x * 1), inplace), view(x).relu()
