@@ -13,12 +13,17 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def usable_cores() -> int:
-    """Return this process's share of the cores that its affinity and its container allow.
+def host_cores() -> int:
+    """Return the number of cores that the process's affinity and its container allow.
 
     ``OMP_NUM_THREADS`` does not count, since torchrun sets it to 1. ``LOKY_MAX_CPU_COUNT`` does.
     """
-    return max(joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
+    return joblib.cpu_count()
+
+
+def usable_cores() -> int:
+    """Return this process's share of ``host_cores``, among the ranks on its host."""
+    return max(host_cores() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1)
 
 
 @contextmanager

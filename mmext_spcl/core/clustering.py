@@ -1,19 +1,20 @@
 """Pseudo-labels: DBSCAN on the Jaccard distance, then the self-paced reliability filter."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from mmext_spcl.core.approximate import approximate_neighbours, require_faiss
 from mmext_spcl.core.copies import thin_copies
+from mmext_spcl.core.dbscan import dbscan
 from mmext_spcl.core.jaccard import encode, jaccard_graph, pair_distances
 from mmext_spcl.core.neighbours import Labels, Search, nearest_neighbours, one_per_row, unit_rows
+from mmext_spcl.core.parallel import in_parallel
 from mmext_spcl.core.reciprocal import Neighbourhoods, by_camera, centred, k_reciprocal
 
 
@@ -70,7 +71,7 @@ class Clustering:
         cameras: Labels | None = None,
         wrap: Callable[[Search], Search] = lambda search: search,
     ) -> Neighbourhoods:
-        """Do the costly part, the search, which ``wrap`` may share among processes."""
+        """Search, which ``wrap`` may share among processes. One of them can then do the rest."""
         features = unit_rows(features)
         if len(features) > 1 and (features.amax(0) - features.amin(0)).max() < 1e-5:
             raise ValueError(
@@ -87,7 +88,7 @@ class Clustering:
         kept, stand_ins = thin_copies(features, self.min_samples, keep, cameras)
         if len(kept) < len(features):
             features, cameras = features[kept], None if cameras is None else cameras[kept]
-        return self._search(features, cameras, search)._replace(stand_ins=stand_ins)
+        return replace(self._search(features, cameras, search), stand_ins=stand_ins)
 
     def _search(self, features: Tensor, cameras: Tensor | None, search: Search) -> Neighbourhoods:
         if cameras is not None:
@@ -130,10 +131,10 @@ class Clustering:
     def _reliable(
         self, graph: sparse.csr_array, eps: float, alpha: float | None, rows: Neighbourhoods
     ) -> PseudoLabels:
-        labels, tight, loose = (
-            _noise_as_singletons(dbscan(graph, radius, self.min_samples), rows.stand_ins)
-            for radius in (eps, eps - self.eps_gap, eps + self.eps_gap)
-        )
+        def groups_at(radius: float) -> np.ndarray:
+            return _noise_as_singletons(dbscan(graph, radius, self.min_samples), rows.stand_ins)
+
+        labels, tight, loose = in_parallel(groups_at, (eps, eps - self.eps_gap, eps + self.eps_gap))
         comp, indep = _iou(labels, tight), _group_max(labels, _iou(labels, loose))
         threshold = _threshold(indep[np.bincount(labels) > 1]) if alpha is None else alpha
         stays = np.ones(len(labels), bool)
@@ -177,31 +178,10 @@ def pseudo_labels(
     return clustering.labels(clustering.neighbourhoods(features, cameras), [eps], alpha)[0]
 
 
-def dbscan(
-    graph: sparse.csr_array, eps: float, min_samples: int = 4, borders: bool = True
-) -> np.ndarray:
-    """Return scikit-learn's labels, -1 for noise, without its Python loop over the rows.
-
-    Args:
-        graph: Symmetric distances, each row's to itself included.
-        borders: Let rows that are no core points join a cluster that reaches them.
-    """
-    near = sparse.csr_array(
-        (graph.data <= eps, graph.indices, graph.indptr), graph.shape, copy=True
-    )
-    near.eliminate_zeros()
-    core = np.diff(near.indptr) >= min_samples
-    near = near[:, core]
-    _, clusters = connected_components(near[core], directed=False)  # numbered by their first rows
-    labels, reached = np.full(len(core), -1), np.diff(near.indptr) > 0
-    labels[reached] = np.minimum.reduceat(clusters[near.indices], near.indptr[:-1][reached])
-    return np.where(core | borders, labels, -1)
-
-
 def _noise_as_singletons(labels: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
     """Number the groups of ``rows`` from 0. A row that is named several times is in one group."""
-    distinct = np.where(labels < 0, len(labels) + np.arange(len(labels)), labels)
-    return np.unique(distinct[rows], return_inverse=True)[1]
+    distinct = np.where(labels < 0, len(labels) + np.arange(len(labels)), labels)[rows]
+    return (np.bincount(distinct) > 0).cumsum()[distinct] - 1
 
 
 def _iou(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -1,16 +1,16 @@
 """The k-reciprocal Jaccard distance, on sparse matrices. Nothing here is N x N."""
 
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
-import torch
-from numba import njit
 from scipy import sparse
 
-from mmext_spcl.core.blocks import row_blocks
 from mmext_spcl.core.neighbours import dots, lowest_of_each, with_progress
+from mmext_spcl.core.parallel import bands_of, by_rows, compiled, in_parallel, stacked
 from mmext_spcl.core.reciprocal import Neighbourhoods
 
+_PIECE = 2**16  # distances that a thread holds before it thins them
 _MARGIN = 0.15  # the overlap that a pair must show in the index; it affects speed alone
 _Arrays = tuple[np.ndarray, np.ndarray, np.ndarray]
 
@@ -21,26 +21,52 @@ def encode(neighbourhoods: Neighbourhoods, scales: np.ndarray | None = None) -> 
     Args:
         scales: (N,) divisors of each row's squared distances. Default: 1.
     """
-    members = neighbourhoods.members.astype(np.float32)
-    sizes = np.diff(members.indptr)
-    distances = 2 - 2 * dots(neighbourhoods.features.cpu().numpy(), members.indptr, members.indices)
-    weights = np.exp(-distances if scales is None else -distances / np.repeat(scales, sizes))
-    members.data = weights / np.repeat(np.add.reduceat(weights, members.indptr[:-1]), sizes)
+    members, count = neighbourhoods.members, len(neighbourhoods.features)
+    similarities = dots(neighbourhoods.features, members.indptr, members.indices)
 
-    averaged = neighbourhoods.averaged.astype(np.float32)
-    counts = np.diff(averaged.indptr)
-    averaged.data /= np.repeat(counts, counts)
-    rows = averaged @ members
-    rarest_first = np.bincount(rows.indices, minlength=rows.shape[1]).argsort(kind="stable")
-    rows.indices = rarest_first.argsort().astype(rows.indices.dtype)[rows.indices]
-    rows.has_sorted_indices = False
-    rows.sort_indices()  # also makes d(i, j) and d(j, i) add in the same order
-    return rows
+    def weighted(band: slice) -> sparse.csr_array:
+        rows, sizes = members[band], np.diff(members.indptr[band.start : band.stop + 1])
+        distances = 2 - 2 * similarities[members.indptr[band.start] : members.indptr[band.stop]]
+        divisors = 1 if scales is None else np.repeat(scales[band], sizes)
+        weights = np.exp(-distances / divisors)
+        rows.data = weights / np.repeat(np.add.reduceat(weights, rows.indptr[:-1]), sizes)
+        return rows
+
+    return _rarest_first(_averages(neighbourhoods.averaged, by_rows(weighted, count)))
+
+
+def _averages(averaged: sparse.csr_array, rows: sparse.csr_array) -> list[sparse.csr_array]:
+    """Return, in bands, the mean of the ``rows`` that each row of ``averaged`` marks."""
+
+    def means(band: slice) -> sparse.csr_array:
+        shares = averaged[band]
+        counts = np.diff(shares.indptr)
+        shares.data = np.repeat(1 / counts.astype(np.float32), counts)
+        return shares @ rows
+
+    return list(in_parallel(means, bands_of(rows.shape[0])))
+
+
+def _rarest_first(bands: list[sparse.csr_array]) -> sparse.csr_array:
+    """Renumber the keys in place, and join the bands."""
+    holders = sum(in_parallel(lambda x: np.bincount(x.indices, minlength=x.shape[1]), bands))
+    numbers = np.empty(bands[0].shape[1], np.int32)
+    numbers[np.argsort(holders, kind="stable")] = np.arange(len(numbers))
+
+    def renumbered(rows: sparse.csr_array) -> sparse.csr_array:
+        rows.indices[:] = numbers.take(rows.indices)
+        rows.has_sorted_indices = False
+        rows.sort_indices()  # also makes d(i, j) and d(j, i) add in the same order
+        return rows
+
+    return stacked(list(in_parallel(renumbered, bands)))
 
 
 def pair_distances(encodings: sparse.csr_array, pairs: sparse.csr_array) -> sparse.csr_array:
     """Return the distances at the stored entries of ``pairs``."""
-    found = _compare(_arrays(encodings), pairs.indptr, pairs.indices)
+    found = np.empty(pairs.nnz, np.float32)
+    compare = partial(_compare, _arrays(encodings), pairs.indptr, pairs.indices, found)
+    list(in_parallel(lambda band: compare(band.start, band.stop), bands_of(pairs.shape[0], 4)))
     return sparse.csr_array((found, pairs.indices, pairs.indptr), pairs.shape)
 
 
@@ -56,10 +82,16 @@ class Index:
         self._radius = radius
         least_overlap = 2 * (1 - radius) / (2 - radius)
         self._tail = max(least_overlap - _MARGIN, 0.0)
-        heads = encodings.copy()
-        _clear_tails(heads.indptr, heads.data, self._tail)
-        heads.eliminate_zeros()
-        self._rows, self._heads, self._index = map(_arrays, (encodings, heads, heads.tocsc()))
+
+        def without_tails(band: slice) -> sparse.csr_array:
+            rows = encodings[band]
+            _clear_tails(rows.indptr, rows.data, self._tail)
+            rows.eliminate_zeros()
+            return rows
+
+        heads = by_rows(without_tails, encodings.shape[0])
+        index = by_rows(lambda keys: heads[:, keys].T.tocsr(), encodings.shape[1])
+        self._matrices = tuple(map(_arrays, (encodings, heads, index)))
 
     def distances(self, rows: np.ndarray, starts: np.ndarray) -> sparse.csr_array:
         """Return the distances of ``rows`` to the rows that overlap them, up to the radius.
@@ -69,14 +101,22 @@ class Index:
         Args:
             starts: For each of ``rows``, the first row to compare it with.
         """
-        shape = (len(rows), len(self._rows[0]) - 1)
-        # Untouched pages cost no memory.
-        values, columns = (np.empty(shape[0] * shape[1], kind) for kind in (np.float32, np.int32))
-        matrices = (self._rows, self._heads, self._index)
-        ends = _overlap(*matrices, rows, starts, self._radius, self._tail > 0, values, columns)
-        return sparse.csr_array(
-            (values[: ends[-1]].copy(), columns[: ends[-1]].copy(), ends), shape
-        )
+        return stacked([piece for _, piece in self.pieces(rows, starts)])
+
+    def pieces(
+        self, rows: np.ndarray, starts: np.ndarray
+    ) -> Iterator[tuple[np.ndarray, sparse.csr_array]]:
+        """Yield some of ``rows`` at a time with their ``distances``, in little memory."""
+        count, has_tails = len(self._matrices[0][0]) - 1, self._tail > 0
+        while len(rows):
+            values, columns = (np.empty(count + _PIECE, kind) for kind in (np.float32, np.int32))
+            ends = _overlap(*self._matrices, rows, starts, self._radius, has_tails, values, columns)
+            done, filled = len(ends) - 1, slice(ends[-1])
+            yield (
+                rows[:done],
+                sparse.csr_array((values[filled], columns[filled], ends), (done, count)),
+            )
+            rows, starts = rows[done:], starts[done:]
 
 
 def jaccard_graph(
@@ -94,34 +134,52 @@ def jaccard_graph(
         most: A row is paired with this many rows of a larger group, the nearest.
     """
     count, sizes = len(groups), np.bincount(groups)[groups]
-    order = np.lexsort((groups, sizes))  # each row is compared with the groups after its own
-    places = sizes[order] * count + groups[order]
-    rows, later = np.arange(count), places.searchsorted(places, "right")
-    index, bands = Index(encodings[order], radius), row_blocks(count, count)
+    places = sizes * count + groups
+    order = places.argsort(kind="stable")  # each row is compared with the groups after its own
+    later = places[order].searchsorted(places[order], "right")
+    index = Index(by_rows(lambda band: encodings[order[band]], count), radius)
+    known = known.sorted_indices()
 
-    def pairs_of(band: slice) -> tuple[np.ndarray, np.ndarray]:
-        near = index.distances(rows[band], later[band]).tocoo()
-        first, second = order[band][near.row], order[near.col]
-        kept = lowest_of_each(first * count + groups[second], most, near.data)
-        first, second, distances = first[kept], second[kept], near.data[kept]
-        return np.r_[first * count + second, second * count + first], np.r_[distances, distances]
+    def pairs_of(band: slice) -> list[_Arrays]:
+        found = []
+        for rows, near in index.pieces(np.arange(band.start, band.stop), later[band]):
+            first, second = order[rows].repeat(np.diff(near.indptr)), order[near.indices]
+            kept = lowest_of_each(first * count + groups[second], most, near.data)
+            kept = kept[_are_absent(known.indptr, known.indices, first[kept], second[kept])]
+            found.append((first[kept], second[kept], near.data[kept]))
+        return found
 
-    given = known.tocoo()
-    found = [(given.row.astype(np.int64) * count + given.col, given.data)]
-    with ThreadPoolExecutor(min(torch.get_num_threads(), 8)) as pool:  # each reserves a block
-        parts = pool.map(pairs_of, bands)
-        found += [next(parts) for _ in with_progress(bands, "Jaccard distance")]
-    pairs, distances = map(np.concatenate, zip(*found, strict=True))
-    pairs, once = np.unique(pairs, return_index=True)
-    return sparse.csr_array((distances[once], np.divmod(pairs, count)), known.shape)
+    bands = bands_of(count, per_core=8)
+    parts = zip(in_parallel(pairs_of, bands), with_progress(bands, "Jaccard distance"), strict=True)
+    pieces = [piece for part, _ in parts for piece in part]
+    first, second, distances = map(np.concatenate, zip(*pieces, strict=True))
+    given, kind = known.tocoo(), known.indices.dtype
+    rows = np.concatenate([given.row, first, second], dtype=kind)
+    columns = np.concatenate([given.col, second, first], dtype=kind)
+    values = np.concatenate([given.data, distances, distances])
+    return sparse.csr_array((values, (rows, columns)), known.shape)
 
 
-def _arrays(matrix: sparse.csr_array | sparse.csc_array) -> _Arrays:
+def _arrays(matrix: sparse.csr_array) -> _Arrays:
     """Unsigned indices spare the compiled loops a check for negative ones."""
-    return matrix.indptr.astype(np.uint64), matrix.indices.astype(np.uint32), matrix.data
+    keys = matrix.indices.astype(np.int32, copy=False).view(np.uint32)
+    return matrix.indptr.astype(np.uint64), keys, matrix.data
 
 
-@njit(cache=True)
+@compiled
+def _are_absent(
+    ends: np.ndarray, columns: np.ndarray, first: np.ndarray, second: np.ndarray
+) -> np.ndarray:
+    """Say for each pair whether a CSR pattern with sorted rows lacks it."""
+    absent = np.empty(len(first), np.bool_)
+    for pair in range(len(first)):
+        row = columns[ends[first[pair]] : ends[first[pair] + 1]]
+        place = np.searchsorted(row, second[pair])
+        absent[pair] = place == len(row) or row[place] != second[pair]
+    return absent
+
+
+@compiled
 def _clear_tails(ends: np.ndarray, weights: np.ndarray, tail: float) -> None:
     for i in range(len(ends) - 1):
         cleared = 0.0
@@ -132,7 +190,7 @@ def _clear_tails(ends: np.ndarray, weights: np.ndarray, tail: float) -> None:
             weights[entry] = 0
 
 
-@njit(cache=True, inline="always")
+@partial(compiled, inline="always")
 def _shared_weight(own: np.ndarray, rows: _Arrays, j: int) -> np.float32:
     """Sum min(V_i, V_j), with V_i as a dense vector."""
     ends, keys, weights = rows
@@ -142,25 +200,26 @@ def _shared_weight(own: np.ndarray, rows: _Arrays, j: int) -> np.float32:
     return overlap
 
 
-@njit(cache=True, inline="always")
+@partial(compiled, inline="always")
 def _distance(overlap: np.float32) -> float:
     return max(float(1 - overlap / (2 - overlap)), 0.0)
 
 
-@njit(cache=True)
-def _compare(rows: _Arrays, ends: np.ndarray, columns: np.ndarray) -> np.ndarray:
+@compiled
+def _compare(
+    rows: _Arrays, ends: np.ndarray, columns: np.ndarray, found: np.ndarray, start: int, stop: int
+) -> None:
     row_ends, row_keys, row_weights = rows
-    own, found = np.zeros(len(ends) - 1, np.float32), np.empty(len(columns), np.float32)
-    for i in range(len(own)):
+    own = np.zeros(len(ends) - 1, np.float32)
+    for i in range(start, stop):
         own_keys = row_keys[row_ends[i] : row_ends[i + 1]]
         own[own_keys] = row_weights[row_ends[i] : row_ends[i + 1]]
         for entry in range(ends[i], ends[i + 1]):
             found[entry] = _distance(_shared_weight(own, rows, columns[entry]))
         own[own_keys] = 0
-    return found
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _overlap(
     rows: _Arrays,
     heads: _Arrays,
@@ -172,7 +231,10 @@ def _overlap(
     values: np.ndarray,
     columns: np.ndarray,
 ) -> np.ndarray:
-    """Sum min(V_i, V_j) for the pairs that the index finds; fill CSR arrays, return their ends."""
+    """Sum min(V_i, V_j) for the pairs that the index finds; fill CSR arrays, return their ends.
+
+    It stops at the first row for which the arrays might have no room.
+    """
     row_ends, row_keys, row_weights = rows
     head_ends, head_keys, head_weights = heads
     key_ends, key_rows, key_weights = index
@@ -181,6 +243,8 @@ def _overlap(
     ends = np.zeros(len(asked) + 1, np.int32)
     kept = 0
     for place, i in enumerate(asked):
+        if kept + len(shared) > len(values):
+            return ends[: place + 1]
         count = np.uint64(0)
         for entry in range(head_ends[i], head_ends[i + 1]):
             key, weight = head_keys[entry], head_weights[entry]

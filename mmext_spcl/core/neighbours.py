@@ -1,16 +1,17 @@
 """Exact nearest neighbours among unit vectors, in blocks."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 from tqdm import tqdm
 
-from mmext.kernels import linear
+from mmext.kernels import linear, uses_gpu_forms
 from mmext_spcl.core.blocks import row_blocks
+from mmext_spcl.core.parallel import bands_of, compiled, in_parallel
 
 T = TypeVar("T")
 
@@ -106,7 +107,7 @@ def search_tiles(
     return index
 
 
-@njit(cache=True)
+@compiled
 def _scan_tile(
     tile: np.ndarray, top: int, left: int, scores: np.ndarray, index: np.ndarray, floors: np.ndarray
 ) -> None:
@@ -129,7 +130,7 @@ def _scan_tile(
                         floors[j] = _insert(scores[j], index[j], run[c], i)
 
 
-@njit(cache=True)
+@compiled
 def _insert(scores: np.ndarray, index: np.ndarray, score: float, neighbour: int) -> float:
     """Put a neighbour into a list sorted best first, and return the list's new lowest score."""
     place = len(scores) - 1
@@ -140,15 +141,36 @@ def _insert(scores: np.ndarray, index: np.ndarray, score: float, neighbour: int)
     return scores[-1]
 
 
-@njit(cache=True, fastmath=True)
-def dots(features: np.ndarray, ends: np.ndarray, columns: np.ndarray) -> np.ndarray:
+def dots(features: Tensor, ends: np.ndarray, columns: np.ndarray) -> np.ndarray:
     """Each row's dot products with its ``columns`` of a CSR pattern that has no empty row."""
-    found = np.empty(len(columns), np.float32)
-    lowest = np.array([columns[ends[i] : ends[i + 1]].min() for i in range(len(features))])
-    for i in lowest.argsort():  # rows that share neighbours come together, and find them cached
+    if uses_gpu_forms(features):
+        return _gathered_dots(features, ends, columns)
+    found, vectors = np.empty(len(columns), np.float32), features.numpy()
+    # Rows that share neighbours come together, and find them cached.
+    order = np.minimum.reduceat(columns, ends[:-1]).argsort()
+    parts = [order[band] for band in bands_of(len(order), per_core=4)]
+    list(in_parallel(partial(_fill_dots, vectors, ends, columns, found), parts))
+    return found
+
+
+def _gathered_dots(features: Tensor, ends: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """On the device, because copying the features from it would take longer than all the rest."""
+    sizes, others = (torch.from_numpy(x).to(features.device) for x in (np.diff(ends), columns))
+    rows = torch.repeat_interleave(sizes, output_size=len(columns))
+    found = features.new_empty(len(columns))
+    for part in row_blocks(len(columns), features.shape[1]):
+        first, second = (features.index_select(0, index[part]) for index in (rows, others))
+        torch.sum(first.mul_(second), 1, out=found[part])
+    return found.cpu().numpy()
+
+
+@partial(compiled, fastmath=True)
+def _fill_dots(
+    features: np.ndarray, ends: np.ndarray, columns: np.ndarray, found: np.ndarray, rows: np.ndarray
+) -> None:
+    for i in rows:
         for entry in range(ends[i], ends[i + 1]):
             first, second, total = features[i], features[columns[entry]], np.float32(0)
             for c in range(len(first)):
                 total += first[c] * second[c]
             found[entry] = total
-    return found

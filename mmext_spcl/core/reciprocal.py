@@ -1,6 +1,8 @@
 """Who is whose neighbour in the Jaccard distance: by k-reciprocal sets, or camera by camera."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -9,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmext_spcl.core.neighbours import Search, dots
+from mmext_spcl.core.parallel import by_rows, compiled
 
 _CAMERA_PRIOR = 30
 """A camera's mean is shrunk as if it had this many more pictures at the mean of all."""
@@ -18,19 +21,36 @@ _STRANGER = 0.5
 """A row in another camera is a stranger below this share of the k2-th neighbour's similarity."""
 
 
-class Neighbourhoods(NamedTuple):
-    """
+_Sets = tuple[sparse.csr_array, sparse.csr_array]
+
+
+@dataclass(frozen=True)
+class Neighbourhoods:
+    """The result of a search. Its sets are formed on first use, so only where they are needed.
+
     Attributes:
         features: (N, C) unit vectors.
-        members: (N, N), non-zero for the rows that encode each row.
-        averaged: (N, N), 1 for the rows whose encodings are averaged into each row's.
+        form_sets: Returns ``members`` and ``averaged``.
         stand_ins: If copies were dropped first, the row here that stands for each given row.
     """
 
     features: Tensor
-    members: sparse.csr_array
-    averaged: sparse.csr_array
-    stand_ins: np.ndarray | slice = slice(None)
+    form_sets: Callable[[], _Sets]
+    stand_ins: np.ndarray | slice = field(default_factory=lambda: slice(None))
+
+    @property
+    def members(self) -> sparse.csr_array:
+        """(N, N), non-zero for the rows that encode each row."""
+        return self._sets[0]
+
+    @property
+    def averaged(self) -> sparse.csr_array:
+        """(N, N), 1 for the rows whose encodings are averaged into each row's."""
+        return self._sets[1]
+
+    @cached_property
+    def _sets(self) -> _Sets:
+        return self.form_sets()
 
 
 def k_reciprocal(features: Tensor, k: int, half_k: int, k2: int, search: Search) -> Neighbourhoods:
@@ -42,10 +62,24 @@ def k_reciprocal(features: Tensor, k: int, half_k: int, k2: int, search: Search)
         k2: Neighbours whose encodings are averaged.
     """
     nearest = search(features, max(k, half_k, k2))
-    own, halves = _reciprocal(nearest[:, :k]), _reciprocal(nearest[:, :half_k])
-    shared = (own @ halves.T).multiply(own).tocsr()
-    shared.data = 3 * shared.data > 2 * np.diff(halves.indptr)[shared.indices]
-    return Neighbourhoods(features, own + shared @ halves, _indicator(nearest[:, :k2]))
+    return Neighbourhoods(features, partial(_expanded_sets, nearest, k, half_k, k2))
+
+
+def _expanded_sets(nearest: np.ndarray, k: int, half_k: int, k2: int) -> _Sets:
+    count = len(nearest)
+    others, half_others = (np.full(count, size - 1) for size in (k, half_k))
+    halves = by_rows(partial(_reciprocal, nearest, half_others), count)
+    half_sizes = np.diff(halves.indptr)
+
+    def members(band: slice) -> sparse.csr_array:
+        own = _reciprocal(nearest, others, band)
+        shared = (own @ halves).multiply(own).tocsr()  # halves is symmetric
+        shared.data = 3 * shared.data > 2 * half_sizes.take(shared.indices)
+        shared.eliminate_zeros()
+        return own + shared @ halves
+
+    averaged = by_rows(lambda band: _indicator(nearest[band, :k2], count), count)
+    return by_rows(members, count), averaged
 
 
 def by_camera(
@@ -59,28 +93,36 @@ def by_camera(
     """
     most_outside, k1_sought = round(2 * k1 / 3), round(2 * k1 / 3) + round(k1 / 6)
     outside = search(features, 1 + max(most_outside + 1, k2), cameras)
-    own = outside[:, :1]
-    within = own.repeat(max(k1_sought + 1, k2), axis=1)
-    share = np.empty((len(features), 1))
+    within = outside[:, :1].repeat(max(k1_sought + 1, k2), axis=1)
+    share = np.empty(len(features))
     for camera in cameras.unique():
         rows = (cameras == camera).nonzero()[:, 0].cpu().numpy()
         found = search(features[rows], within.shape[1])
         within[rows, : found.shape[1]] = rows[found]
         share[rows] = 1 - len(rows) / len(features)
-    near, far = (_similarities(features, nearest) for nearest in (within[:, :k2], outside))
-    typical = np.maximum(near[:, -1:], far[:, :k2][:, -1:]).clip(min=0)
-    plausible = (far >= _STRANGER * typical).sum(1, keepdims=True)
-    k1_outside = np.minimum((share * k1_sought).round(), plausible).clip(max=most_outside)
-    k2_outside = np.minimum((share * (k2 - 1)).round(), plausible).clip(max=k2 - max(k2 // 3, 1))
 
-    def first(nearest: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        """Keep each row itself and that many more."""
-        return np.where(np.arange(nearest.shape[1]) <= counts, nearest, own)
+    def form_sets() -> _Sets:
+        near, far = (_similarities(features, nearest) for nearest in (within[:, :k2], outside))
+        typical = np.maximum(near[:, -1:], far[:, :k2][:, -1:]).clip(min=0)
+        plausible = (far >= _STRANGER * typical).sum(1)
+        k1_outside, k2_outside = (
+            np.minimum((share * sought).round().astype(int), plausible).clip(max=most)
+            for sought, most in ((k1_sought, most_outside), (k2 - 1, k2 - max(k2 // 3, 1)))
+        )
+        k1_within, k2_within = k1_sought - k1_outside, k2 - 1 - k2_outside
+        k1_outside += k1_outside > 0  # as the authors count
 
-    members = _reciprocal(first(within, k1_sought - k1_outside))
-    members += _reciprocal(first(outside, k1_outside + (k1_outside > 0)))  # as the authors count
-    averaged = np.hstack([first(within, k2 - 1 - k2_outside), first(outside, k2_outside)])
-    return Neighbourhoods(features, members, _indicator(averaged))
+        def members(band: slice) -> sparse.csr_array:
+            return _reciprocal(within, k1_within, band) + _reciprocal(outside, k1_outside, band)
+
+        def averaged(band: slice) -> sparse.csr_array:
+            sides = ((within, k2_within), (outside, k2_outside))
+            firsts = [_first(nearest[band, :k2], counts[band]) for nearest, counts in sides]
+            return _indicator(np.hstack(firsts), len(features))
+
+        return by_rows(members, len(features)), by_rows(averaged, len(features))
+
+    return Neighbourhoods(features, form_sets)
 
 
 def centred(features: Tensor, cameras: Tensor) -> Tensor:
@@ -101,21 +143,40 @@ def centred(features: Tensor, cameras: Tensor) -> Tensor:
 def _similarities(features: Tensor, nearest: np.ndarray) -> np.ndarray:
     """Of each row to its neighbours; -1 to itself."""
     ends = np.arange(0, nearest.size + 1, nearest.shape[1], dtype=np.int32)
-    found = dots(features.cpu().numpy(), ends, nearest.flatten()).reshape(nearest.shape)
+    found = dots(features, ends, nearest.flatten()).reshape(nearest.shape)
     return np.where(nearest == nearest[:, :1], -1, found)
 
 
-def _indicator(columns: np.ndarray) -> sparse.csr_array:
-    count, k = columns.shape
-    ends = np.arange(0, columns.size + 1, k, dtype=np.int32)
-    matrix = sparse.csr_array(
-        (np.ones(columns.size, np.int16), columns.flatten(), ends), (count, count)
-    )
+def _first(nearest: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Keep each row itself and that many more."""
+    return np.where(np.arange(nearest.shape[1]) <= counts[:, None], nearest, nearest[:, :1])
+
+
+def _indicator(columns: np.ndarray, width: int) -> sparse.csr_array:
+    ends = np.arange(0, columns.size + 1, columns.shape[1], dtype=np.int32)
+    ones = np.ones(columns.size, np.int16)
+    matrix = sparse.csr_array((ones, columns.flatten(), ends), (len(columns), width))
     matrix.sum_duplicates()
     matrix.data[:] = 1
     return matrix
 
 
-def _reciprocal(nearest: np.ndarray) -> sparse.csr_array:
-    forward = _indicator(nearest)
-    return forward.multiply(forward.T).tocsr()
+def _reciprocal(nearest: np.ndarray, counts: np.ndarray, band: slice) -> sparse.csr_array:
+    """Mark the rows that have each other among their first ``counts`` neighbours, or are one."""
+    most = min(counts[band].max() + 1, nearest.shape[1])
+    mutual = nearest[band, :most].copy()
+    _keep_mutual(nearest, counts, band.start, mutual)
+    return _indicator(mutual, len(nearest))
+
+
+@compiled
+def _keep_mutual(nearest: np.ndarray, counts: np.ndarray, start: int, band: np.ndarray) -> None:
+    """Put the row itself in place of each other neighbour."""
+    for i in range(start, start + len(band)):
+        for place in range(band.shape[1]):
+            j, is_mutual = nearest[i, place], False
+            if place <= counts[i]:
+                for back in range(min(counts[j] + 1, nearest.shape[1])):
+                    is_mutual |= nearest[j, back] == i
+            if not is_mutual:
+                band[i - start, place] = i

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import threading
 import tracemalloc
 
 import numpy as np
@@ -12,10 +13,12 @@ from torch.profiler import profile
 
 from benchmarks import reference_spcl
 from benchmarks.reference_spcl import same_partition
-from benchmarks.spcl_scale import make_features
+from benchmarks.spcl_scale import make_copies, make_features
+from mmext.kernels import gpu_forms
 from mmext_spcl import pseudo_labels
-from mmext_spcl.core import neighbours
-from mmext_spcl.core.clustering import Clustering, dbscan
+from mmext_spcl.core import jaccard, neighbours, parallel
+from mmext_spcl.core.clustering import Clustering
+from mmext_spcl.core.dbscan import dbscan
 from mmext_spcl.core.jaccard import encode, jaccard_graph, pair_distances
 from mmext_spcl.core.statistics import cluster_statistics
 from tests.helpers import DEVICES
@@ -41,6 +44,13 @@ def blobs(count, seed=0):
     return F.normalize(
         centres[torch.randint(len(centres), (count,))] + 0.6 * torch.randn(count, 16)
     )
+
+
+def use_threads(monkeypatch, count):
+    """Also on a few rows, and in small pieces."""
+    monkeypatch.setattr(parallel, "host_cores", lambda: count)
+    monkeypatch.setattr(parallel, "LEAST_ROWS", 20)
+    monkeypatch.setattr(jaccard, "_PIECE", 500)
 
 
 def with_duplicates(count, copies=40):
@@ -77,7 +87,7 @@ def test_everything_matches_the_authors(golden, device):
     ],
 )
 def test_the_partition_equals_the_reference_one(features, options, monkeypatch):
-    monkeypatch.setattr("mmext_spcl.core.blocks.BLOCK_ELEMENTS", 5000)
+    use_threads(monkeypatch, 3)
     k1, k2 = options.get("k1", 30), options.get("k2", 6)
     distance = reference_spcl.jaccard(
         (2 - 2 * features @ features.T).numpy(), k1, round(k1 / 2) + 1, k2
@@ -118,6 +128,46 @@ def test_the_pairs_left_out_change_no_cluster(seed, min_samples):
     for eps, result in zip(radii, results, strict=True):
         expected = dbscan(whole, eps, min_samples)
         assert same_partition(result.labels, np.where(expected < 0, -1 - np.arange(500), expected))
+
+
+@pytest.mark.parametrize(
+    ("features", "options"),
+    [
+        (blobs(500), dict(k1=14)),
+        (blobs(500), dict(k1=14, k2=2, camera_aware=True, centre_cameras=True)),
+        (make_copies(500, 16, sets=9, noise=0.01, spread=1), dict(k1=10)),
+    ],
+)
+def test_the_number_of_threads_changes_no_bit(features, options, monkeypatch):
+    def results():
+        clustering = Clustering(**options)
+        found = clustering.neighbourhoods(features, torch.arange(500) % 3)
+        (result,) = clustering.labels(found, [0.5])
+        return encode(found).toarray(), result.labels.numpy(), result.alpha
+
+    alone, threads = results(), threading.enumerate()
+    for count in (2, 7):
+        use_threads(monkeypatch, count)
+        np.testing.assert_equal(results(), alone)
+    assert not [t for t in threading.enumerate() if t not in threads and not t.daemon]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_both_forms_of_the_dot_products(device, monkeypatch):
+    monkeypatch.setattr("mmext_spcl.core.blocks.BLOCK_ELEMENTS", 500)
+    use_threads(monkeypatch, 3)
+    features = blobs(100)
+    pattern = sparse.csr_array((torch.rand(100, 100) < 0.1).numpy() | np.eye(100, dtype=bool))
+    expected, ends = (features @ features.T)[pattern.nonzero()], (pattern.indptr, pattern.indices)
+    np.testing.assert_allclose(neighbours.dots(features, *ends), expected, atol=1e-6)
+    with gpu_forms():
+        np.testing.assert_allclose(neighbours.dots(features.to(device), *ends), expected, atol=1e-6)
+
+
+def test_loops_compile_where_no_cache_can_be_written():
+    scope = {}
+    exec("def double(x): return 2 * x", scope)  # Numba finds no place for a function with no file
+    assert parallel.compiled(scope["double"])(2) == 4
 
 
 @pytest.mark.parametrize("side", [7, 200, 1024])
