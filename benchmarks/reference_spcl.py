@@ -5,6 +5,8 @@ import torch
 from sklearn.cluster import DBSCAN
 from torch import Tensor
 
+from mmext.kernels import linear
+
 
 def jaccard(squared: np.ndarray, k: int, half_k: int, k2: int) -> np.ndarray:
     """The k-reciprocal Jaccard distance, from (N, N) squared distances."""
@@ -43,7 +45,7 @@ def pseudo_labels(
     compactness: bool = True,
 ) -> tuple[np.ndarray, float | None]:
     """Return a group for each unit row, and the independence threshold."""
-    squared = (features @ features.T).mul_(-2).add_(2).numpy()
+    squared = linear(features, features).mul_(-2).add_(2).cpu().numpy()  # the kernel that ours uses
     distance = jaccard(squared, k1, round(k1 / 2) + 1, k2)
     del squared
     alone = len(features) + np.arange(len(features))

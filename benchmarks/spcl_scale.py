@@ -8,15 +8,18 @@ from collections.abc import Callable
 from statistics import median
 from typing import Any
 
+import numpy as np
 import torch
 import typer
 from sklearn.metrics import adjusted_rand_score
 from torch import Tensor
 from torch.nn import functional as F
 
-from benchmarks import reference_spcl
+from benchmarks import measure, reference_spcl
 from benchmarks.measure import describe_machine, in_fresh_process, peak_gb, ratio
+from mmext.cores import host_cores
 from mmext_spcl import evaluate_retrieval, pseudo_labels
+from mmext_spcl.core.clustering import Clustering
 from mmext_spcl.core.neighbours import nearest_neighbours
 
 app = typer.Typer(add_completion=False)
@@ -50,6 +53,22 @@ def make_copies(
     return F.normalize(features, out=features)
 
 
+def pseudo_label_seconds(device: str, count: int = 100_000, width: int = 2048) -> dict[str, float]:
+    """Time the ``search``, ``all`` of the pseudo-labels, and the same with ``cameras``."""
+    features = make_features(count, width)[0].to(device)
+    cameras = torch.randint(6, (count,))
+    jobs: dict[str, Callable[[int], Any]] = dict(
+        search=lambda rows: nearest_neighbours(features[:rows], 30),
+        all=lambda rows: pseudo_labels(features[:rows]),
+        cameras=lambda rows: pseudo_labels(
+            features[:rows], cameras=cameras[:rows], camera_aware=True, centre_cameras=True
+        ),
+    )
+    for job in jobs.values():
+        job(200)  # loads or compiles the kernels, which a run does once
+    return {name: measure.seconds(job, count) for name, job in jobs.items()}
+
+
 def _timed(function: Callable[[], Any]) -> tuple[float, Any]:
     start = time.perf_counter()
     result = function()
@@ -62,7 +81,7 @@ def _label(
     features = make_copies(count, width, **repeats) if repeats else make_features(count, width)[0]
     features = features.to(device)
     run: Callable[[Tensor], Any] = {
-        "reference": lambda x: reference_spcl.pseudo_labels(x.cpu())[0],
+        "reference": lambda x: reference_spcl.pseudo_labels(x)[0],
         "search": lambda x: nearest_neighbours(x, 30)[:0],
         "ours": lambda x: pseudo_labels(x).labels.cpu().numpy(),
         "faiss": lambda x: pseudo_labels(x, approximate=True).labels.cpu().numpy(),
@@ -106,6 +125,31 @@ def grow(counts: list[int], width: int = 256, split: bool = True, device: str = 
         search = in_fresh_process(_label, "search", count, width, device)[0] if split else None
         rest = "" if search is None else f" ({seconds - search:.1f} s after the search)"
         print(f"{count} x {width}: {seconds:.1f} s{rest}, {peak:.2f} GB", flush=True)
+
+
+@app.command()
+def serial(count: int = 100_000, cameras: int = 0) -> None:
+    """CPU seconds after the search, and how many of them no thread shares.
+
+    The features are narrow, which leaves out the work that a GPU does.
+    """
+    features, numbers = make_features(count, 32)[0], torch.arange(count) % max(cameras, 1)
+    clustering, searching = Clustering(camera_aware=True), np.zeros(2)
+
+    def clocks() -> np.ndarray:
+        return np.array([time.process_time(), time.thread_time()])
+
+    def search(*args: Any) -> np.ndarray:
+        start, nearest = clocks(), nearest_neighbours(*args)
+        searching[:] += clocks() - start
+        return nearest
+
+    pseudo_labels(features[:200], cameras=numbers[:200], camera_aware=True)
+    start = clocks()
+    clustering.labels(clustering.neighbourhoods(features, numbers, lambda _: search), [0.6])
+    total, alone = clocks() - start - searching
+    print(f"{count} rows, {host_cores()} cores: {total:.2f} s, of which {alone:.2f} s", end=" ")
+    print(f"({alone / total:.1%}) are in the main thread")
 
 
 @app.command()

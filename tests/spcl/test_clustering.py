@@ -135,7 +135,7 @@ def test_the_pairs_left_out_change_no_cluster(seed, min_samples):
     [
         (blobs(500), dict(k1=14)),
         (blobs(500), dict(k1=14, k2=2, camera_aware=True, centre_cameras=True)),
-        (make_copies(500, 16, sets=9, noise=0.01, spread=1), dict(k1=10)),
+        (make_copies(500, 32, sets=9, noise=0.01, spread=1), dict(k1=10)),
     ],
 )
 def test_the_number_of_threads_changes_no_bit(features, options, monkeypatch):
