@@ -44,6 +44,19 @@ Outcomes = dict[int, Any]
 """By position: a ``_Failure``, or the item's latest value."""
 
 
+def with_gaps(
+    results: Generator[tuple[int, Any], None, None], count: int
+) -> Generator[Any, None, None]:
+    """Yield a stream's result for each of ``count`` positions, or None where it was skipped."""
+    done = 0
+    with closing(results):
+        for position, result in results:
+            yield from [None] * (position - done)
+            yield result
+            done = position + 1
+    yield from [None] * (count - done)
+
+
 @dataclass(frozen=True)
 class Stream:
     """The work on some items. See ``Inferencer.stream`` for the attributes."""

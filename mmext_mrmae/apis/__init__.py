@@ -1,4 +1,4 @@
-"""Inferencers, which the commands call. Only reconstructing needs a toolbox."""
+"""Inferencers, which the commands call. They need no toolbox."""
 
 from mmext_mrmae.apis.inferencers import FeatureInferencer, ReconstructionInferencer
 

@@ -8,16 +8,18 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from mmext.data.reader import Reader
-from mmext.inference import Builder, Inferencer, Inputs, list_inputs
+from mmext.inference import Builder, Inferencer, Inputs, Replica, list_inputs, with_gaps
 from mmext.inference.preprocessing import CenterCrop, Normaliser, Pack, ResizeEdge
 from mmext.io.onnx import Normalised, export_onnx
-from mmext.seeding import seeded
 from mmext_mrmae import BACKBONES
 from mmext_mrmae.core.classifier import DEFAULT_PREPROCESSOR, Classifier, LinearHead, MeanNormNeck
-from mmext_mrmae.core.picture import draw_pretext
+from mmext_mrmae.core.clip_teacher import ClipTeacher
+from mmext_mrmae.core.masking import Mask
+from mmext_mrmae.core.picture import draw_panels, pretext_panels
+from mmext_mrmae.core.pretext import PretextOutput, PretextTask
+from mmext_mrmae.core.timm_teacher import TimmTeacher
 
 _MOST_ELONGATED = 32
 _PLAIN_TYPES = dict(
@@ -32,6 +34,9 @@ _PLAIN_TYPES = dict(
     # A head's loss is never built.
     CrossEntropyLoss=nn.CrossEntropyLoss,
     LabelSmoothLoss=nn.CrossEntropyLoss,
+)
+_PRETEXT_TYPES = dict(
+    _PLAIN_TYPES, ClipTeacher=ClipTeacher, MRMAE=PretextTask, TimmTeacher=TimmTeacher
 )
 
 
@@ -122,33 +127,60 @@ class ReconstructionInferencer(_ConvMAEInferencer):
     """Draws what a pre-trained MR-MAE sees and restores."""
 
     model_types = ("MRMAE",)
+    plain_types = _PRETEXT_TYPES
 
-    @torch.no_grad()
     def __call__(
         self, inputs: Inputs, seed: int = 0, reader: Reader | None = None
     ) -> Iterator[np.ndarray | None]:
         """Yield an RGB drawing for each input: itself, visible patches, attention, restoration.
 
         Args:
+            seed: For a random choice of patches, which is the same for each image.
             reader: From ``self.reader``. A file that it skips gives None.
         """
-        images = list_inputs(inputs)
-        reader = reader or self.reader(images)
-        for image in tqdm(images, unit="image", delay=2, leave=False):
-            sample = self._prepare(reader.attempt(image))
-            yield None if sample is None else self._draw(sample, seed)
 
-    def _draw(self, sample: dict[str, Any], seed: int) -> np.ndarray:
-        batch = self._batch([sample])
-        with seeded(seed):
-            return draw_pretext(self.model.task, self.model.backbone, batch)
+        def compute(replica: Replica, samples: list[Any]) -> list[dict[str, Tensor]]:
+            batch = replica.batch(samples)
+            output = replica.mixed(_run_task, replica.model, batch, seed)
+            panels = pretext_panels(replica.model.task, batch, output)
+            rows = zip(*(panel.cpu().split(1) for panel in panels.values()), strict=True)
+            return [dict(zip(panels, row, strict=True)) for row in rows]
+
+        images = list_inputs(inputs)
+        drawings = self.stream(
+            images, self._prepare, compute, lambda _, panels: draw_panels(panels), reader=reader
+        )
+        return with_gaps(drawings, len(images))
 
     def _assemble(
         self, builder: Builder, parts: dict[str, Any], state: dict[str, Tensor]
     ) -> tuple[nn.Module, dict[str, Tensor]]:
         _check_keys(state)
-        preprocessor = builder.safe(self._model()["data_preprocessor"], "model")
-        return builder.build(dict(parts, data_preprocessor=preprocessor)), state
+        backbone = builder.build(parts.pop("backbone"))
+        sections = (parts.pop("teachers", None) or {}).values()
+        teachers = [builder.build(section) for section in sections if section is not None]
+        switches = {key: value for key, value in parts.items() if key != "type"}
+        for name in ("mean", "std"):
+            switches[name] = (getattr(self.preprocessor, name).flatten() / 255).tolist()
+        task = PretextTask(backbone.arch, teachers, **switches)
+        return nn.ModuleDict(dict(backbone=backbone, task=task)), state
+
+
+def _run_task(model: Any, images: Tensor, seed: int) -> PretextOutput:
+    """Draw from a generator of its own, so that neither batches nor threads change the mask."""
+    task, grid = model.task, model.backbone.arch.grid(images.shape[2:])
+    if task.selection == "top":
+        return task(model.backbone, images)
+    generator = torch.Generator().manual_seed(seed)
+    draws = torch.rand(grid[0] * grid[1], generator=generator).to(images.device)
+
+    def run(scores: Tensor) -> PretextOutput:
+        return task(model.backbone, images, Mask.from_scores(scores, grid, task.mask_ratio))
+
+    output = run(draws.expand(len(images), -1))
+    if task.selection == "sample" and output.attention is not None:
+        return run(output.attention / -draws.log())  # the race of selection_scores
+    return output
 
 
 def _check_keys(state: dict[str, Tensor]) -> None:

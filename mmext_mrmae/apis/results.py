@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from mmext.data.results import new_results, output_names
-from mmext.inference import list_pictures
+from mmext.inference import in_order, list_pictures
 from mmext_mrmae.apis.inferencers import ReconstructionInferencer
 
 
@@ -16,10 +17,13 @@ def write_drawings(
     paths = list_pictures(pictures)
     with new_results(out, "reconstruct", [pictures]) as stage:
         reader = inferencer.reader(paths, skips=True)
-        drawings = inferencer(paths, reader=reader)
-        for name, drawing in zip(output_names(paths, pictures), drawings, strict=True):
-            if drawing is not None:
-                (stage / name).parent.mkdir(parents=True, exist_ok=True)
-                Image.fromarray(drawing).save(stage / f"{name}.png")
+        drawings = zip(output_names(paths, pictures), inferencer(paths, reader=reader), strict=True)
+        list(in_order(lambda pair: _save(stage / f"{pair[0]}.png", pair[1]), drawings))
         count = len(reader.kept(paths))
     return dict(pictures=count, folder=out, unreadable=reader.unreadable())
+
+
+def _save(path: Path, drawing: np.ndarray | None) -> None:
+    if drawing is not None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(drawing).save(path, compress_level=1)  # the default outlasts the model

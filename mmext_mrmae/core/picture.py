@@ -10,7 +10,7 @@ from torchvision.utils import make_grid
 from mmext_mrmae.core.encoder import ConvViT
 from mmext_mrmae.core.losses import patch_statistics
 from mmext_mrmae.core.masking import take_patches
-from mmext_mrmae.core.pretext import PretextTask
+from mmext_mrmae.core.pretext import PretextOutput, PretextTask
 
 _MIN_SIDE = 128
 _GAP = 4
@@ -25,8 +25,13 @@ def draw_pretext(task: PretextTask, encoder: ConvViT, images: Tensor) -> np.ndar
     reconstruction, as far as the task has them. The model predicts normalised patches, so each
     is drawn with the true patch's mean and spread.
     """
-    output = task(encoder, images)
-    side, (rows, columns) = encoder.arch.stride, output.mask.grid
+    return draw_panels(pretext_panels(task, images, task(encoder, images)))
+
+
+def pretext_panels(task: PretextTask, images: Tensor, output: PretextOutput) -> dict[str, Tensor]:
+    """Return the columns of ``draw_pretext`` by title, each as (N, 3, H, W) RGB from 0 to 1."""
+    rows, columns = output.mask.grid
+    side = images.shape[2] // rows
     hidden = take_patches(images, output.mask.hidden, side)
 
     def with_hidden(patches: Tensor) -> Tensor:
@@ -48,10 +53,10 @@ def draw_pretext(task: PretextTask, encoder: ConvViT, images: Tensor) -> np.ndar
     if output.pixels is not None:
         mean, spread = patch_statistics(hidden.flatten(2))
         panels["reconstruction"] = with_hidden((output.pixels * spread + mean).view_as(hidden))
-    return _sheet(panels)
+    return panels
 
 
-def _sheet(panels: dict[str, Tensor]) -> np.ndarray:
+def draw_panels(panels: dict[str, Tensor]) -> np.ndarray:
     tiles = torch.stack(list(panels.values()), dim=1).flatten(0, 1).clamp(0, 1).cpu()
     zoom = -(-_MIN_SIDE // tiles.shape[-1])
     tiles = tiles.repeat_interleave(zoom, 2).repeat_interleave(zoom, 3)

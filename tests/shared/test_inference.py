@@ -20,9 +20,12 @@ from typer.testing import CliRunner
 from benchmarks.reference_spcl import same_partition
 from mmext.data.files import list_files
 from mmext.data.images import read_image
+from mmext.inference import Replica
+from mmext.seeding import seeded
 from mmext_app.demo.scenes import CLASSES
 from mmext_app.main import app
 from mmext_mrmae.apis import FeatureInferencer, ReconstructionInferencer
+from mmext_mrmae.core.picture import draw_pretext
 from mmext_spcl import pseudo_labels
 from mmext_spcl.apis import ReIDInferencer
 from mmext_svf.apis import FewShotInferencer
@@ -321,6 +324,26 @@ def test_cluster_uses_the_runs_distance_and_the_cameras_in_names(runs, crops):
     found, blind = (inferencer.cluster(crops, cameras=c)[0.6] for c in (None, [0] * len(paths)))
     assert same_partition(np.where(found < 0, 99 + np.arange(len(paths)), found), expected.labels)
     assert found.tolist() != blind.tolist()
+
+
+@pytest.mark.parametrize("selection", ["top", "random", "sample"])
+def test_drawings_are_the_trained_models_in_any_batch(runs, selection, monkeypatch):
+    runner, options = runs["mrmae"], {"model.selection": selection}
+    batch, model = first_batch(runner), runner.model.eval()
+    paths = [sample.img_path for sample in batch["data_samples"][:3]]
+    inferencer = ReconstructionInferencer(runner.work_dir, device="cpu,cpu", overrides=options)
+    monkeypatch.setattr(Replica, "batch_size", 2)
+    found = list(inferencer(paths, seed=5))
+    monkeypatch.setattr(model.task, "selection", selection)
+    # The draws of an exponential race, from the uniform numbers that a seed gives.
+    monkeypatch.setattr(torch.Tensor, "exponential_", lambda x: x.uniform_().log_().neg_())
+    for drawing, image in zip(found, model.data_preprocessor(batch)["inputs"].cpu(), strict=False):
+        with seeded(5):
+            expected = draw_pretext(model.task.cpu(), model.backbone.cpu(), image[None])
+        np.testing.assert_allclose(drawing, expected, atol=1)
+    model.to(model.data_preprocessor.device)
+    (mixed,) = ReconstructionInferencer(runner.work_dir, precision="bf16")(paths[0])
+    assert mixed.shape == expected.shape
 
 
 def test_reconstruct_keeps_namesakes_apart(runs):

@@ -109,6 +109,7 @@ def test_the_commands_run_with_only_the_declared_dependencies(released, own, tmp
     lines = [
         "embed mrmae crops --out mrmae-bare --device cpu",
         "embed classifier crops --out classifier-bare --device cpu",
+        "reconstruct mrmae crops/0/0.png --out drawn",
         f"convert {own} own.safetensors",
         "embed own.safetensors crops --out own-bare --device cpu",
         f"search {own} crops/0/0.png crops --out found --cfg-options model.test_domain=source",
@@ -121,7 +122,7 @@ def test_the_commands_run_with_only_the_declared_dependencies(released, own, tmp
     command = [sys.executable, "-S", "-c", RUN_EACH, json.dumps(lines)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-3000:]
-    assert re.findall("slow: (.*)", done.stdout) == ["[]"] * 8 + ["['numba']"]
+    assert re.findall("slow: (.*)", done.stdout) == ["[]"] * 9 + ["['numba']"]
     (refusal,) = re.findall("refused: (.*)", done.stdout)
     assert re.match(r"The model has a mmpretrain\.ResNet.*needs mmengine", refusal)
 
