@@ -6,6 +6,8 @@ import torch
 
 DECODES_JPEGS_IN_BATCHES = torch.__version__ >= "2.4"  # which comes with torchvision 0.19
 HAS_FUSED_CPU_OPTIMIZERS = torch.__version__ >= "2.4"
+IS_RECENT_TORCH = torch.__version__ >= "2.6"
+"""Earlier compilers overlook changed attributes, and fused kernels refuse a 1x1 conv's strides."""
 _AUTOCAST_TAKES_A_DEVICE = torch.__version__ >= "2.4"
 _COMPILER_FOLLOWS_MODES = torch.__version__ >= "2.10"
 COMPILER_FOLLOWS_FUNCTIONS = torch.__version__ >= "2.10"

@@ -24,3 +24,9 @@ def name_some(names: Collection[str], limit: int = 8) -> str:
     """Name the first few and count the rest."""
     rest = f" and {len(names) - limit} more" if len(names) > limit else ""
     return ", ".join(list(names)[:limit]) + rest
+
+
+def first_line(error: BaseException) -> str:
+    """Shorten an error to a reason that fits into a sentence. A compiler's run over many lines."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [repr(error)]
+    return " ".join(lines[: 1 + lines[0].endswith(":")])

@@ -3,14 +3,19 @@
 import math
 from typing import Any
 
+import torch
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner
+
+from mmext.engine.waiting import Later
 
 
 @HOOKS.register_module()
 class NonFiniteGuard(Hook):
     """Stops on a lasting non-finite loss, and before non-finite weights would be saved.
+
+    It reads each loss a step later, when a GPU already has the next step to work on.
 
     Args:
         patience: Non-finite losses in a row that stop the run. fp16 recovers from a few.
@@ -21,11 +26,14 @@ class NonFiniteGuard(Hook):
     def __init__(self, patience: int = 10) -> None:
         self.patience = patience
         self._streak = 0
+        self._loss: Later | None = None
 
     def after_train_iter(
         self, runner: Runner, batch_idx: int, data_batch: Any, outputs: dict[str, Any]
     ) -> None:
-        self._streak = 0 if math.isfinite(outputs["loss"].item()) else self._streak + 1
+        earlier, self._loss = self._loss, Later(outputs["loss"])
+        if earlier is not None:
+            self._streak = 0 if math.isfinite(earlier.read()) else self._streak + 1
         if self._streak >= self.patience:
             _stop(runner, f"The loss was not finite for {self._streak} iterations")
         if self.is_last_train_iter(runner) or any(
@@ -40,8 +48,10 @@ class NonFiniteGuard(Hook):
 
 
 def check_weights(runner: Runner) -> None:
-    for name, tensor in runner.model.state_dict().items():
-        if not tensor.isfinite().all():
+    state = runner.model.state_dict()
+    finite = torch.stack([tensor.isfinite().all() for tensor in state.values()])
+    for name, is_finite in zip(state, finite.tolist(), strict=True):
+        if not is_finite:
             _stop(runner, f"{name} is not finite")
 
 

@@ -1,6 +1,6 @@
 """The runner and the guards that every config uses, registered in mmengine."""
 
-from mmext.engine.amp import CpuAmpOptimWrapper
+from mmext.engine.amp import Bf16OptimWrapper
 from mmext.engine.building import ToolboxBuilder
 from mmext.engine.guard import NonFiniteGuard
 from mmext.engine.patches import record_overrides
@@ -11,7 +11,7 @@ from mmext.engine.test_loop import StrictTestLoop
 record_overrides()
 
 __all__ = [
-    "CpuAmpOptimWrapper",
+    "Bf16OptimWrapper",
     "ExactResumeHook",
     "MMExtRunner",
     "NonFiniteGuard",

@@ -20,8 +20,11 @@ from mmext.compat import HAS_FUSED_CPU_OPTIMIZERS
 from mmext.config.sections import sections
 from mmext.data.rendering import RunRendering
 from mmext.engine import record
+from mmext.engine.acceleration import Acceleration
+from mmext.engine.accelerator import Accelerator
 from mmext.engine.amp import fit_amp_to_device
 from mmext.engine.averaging import call_other_hooks, start_averages
+from mmext.engine.feeding import fed
 from mmext.engine.guard import check_weights
 from mmext.engine.loaders import build_loader
 from mmext.engine.loading import load_strictly, load_to_resume, read_for_all_ranks
@@ -32,13 +35,8 @@ from mmext.engine.ranks import collect_in_memory, from_first_rank, on_every_rank
 from mmext.engine.resuming import save_after_step
 from mmext.engine.start import Start, checked_start, checkpoint_folder
 from mmext.engine.stopping import Termination
-from mmext.engine.wrapping import (
-    bare_model,
-    check_sync_bn,
-    compile_blocks,
-    ddp_options,
-    wrap_on_cpu,
-)
+from mmext.engine.waiting import clip_without_waiting, log_without_waiting
+from mmext.engine.wrapping import bare_model, check_sync_bn, ddp_options, wrap_on_cpu
 from mmext.io.checkpoints import latest_checkpoint, trusting
 from mmext.io.record import KEY as RECORD_KEY
 from mmext.io.weights import init_training_free
@@ -56,6 +54,7 @@ class MMExtRunner(Runner):
 
     Attributes:
         epoch_steps: The finished steps of the current epoch, those before a resume included.
+        accelerator: What speeds up the steps while it trains, if anything does.
     """
 
     build_dataloader = staticmethod(build_loader)
@@ -63,6 +62,9 @@ class MMExtRunner(Runner):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self.start = Start()
         self.epoch_steps = 0
+        self.accelerator: Accelerator | None = None
+        self._acceleration = Acceleration.of(kwargs.get("cfg") or {}, get_device())
+        self._within_step = ExitStack()
         self._rendering = RunRendering.of({})
         self._training = False
         self._termination = Termination()
@@ -75,6 +77,7 @@ class MMExtRunner(Runner):
                 f"{kwargs.get('experiment_name') or Path(filename).stem}_{number}"
             )
         super().__init__(*args, **kwargs)
+        log_without_waiting(self.message_hub)
 
     @classmethod
     def from_cfg(cls, cfg: Config | dict[str, Any]) -> "MMExtRunner":
@@ -104,12 +107,7 @@ class MMExtRunner(Runner):
         return super().wrap_model(options, model)
 
     def _maybe_compile(self, target: str) -> None:
-        options = self.cfg.get("compile")
-        if options is True or isinstance(options, dict):
-            blocks = compile_blocks(bare_model(self), {} if options is True else options)
-            self.logger.info(f"{blocks} blocks compile on first use, so the first steps are slow.")
-        elif options:
-            raise ValueError(f"compile must be True or torch.compile's options; got {options!r}.")
+        """The accelerator sees to ``compile``."""
 
     def build_train_loop(self, loop: Any) -> Any:
         if not self.start.resumes:
@@ -119,7 +117,7 @@ class MMExtRunner(Runner):
     def build_optim_wrapper(self, optim_wrapper: Any) -> OptimWrapper:
         if isinstance(optim_wrapper, dict):
             optim_wrapper = copy.deepcopy(optim_wrapper)
-            fit_amp_to_device(optim_wrapper)
+            fit_amp_to_device(optim_wrapper, self.cfg.get("mixed_precision", False))
             if get_device() == "cpu" and not HAS_FUSED_CPU_OPTIMIZERS:
                 optim_wrapper.get("optimizer", {}).pop("fused", None)
         return super().build_optim_wrapper(optim_wrapper)
@@ -138,6 +136,7 @@ class MMExtRunner(Runner):
             _lock(stack, self.work_dir, checkpoint_folder(self.cfg))
             from_first_rank(self._check_latest)
             stack.callback(self._termination.end)
+            stack.callback(self._end_acceleration)
             stack.callback(setattr, self, "_training", False)
             self._training = True
             return super().train()
@@ -160,6 +159,8 @@ class MMExtRunner(Runner):
     def call_hook(self, fn_name: str, **kwargs: Any) -> None:
         if fn_name == "before_run":
             return call_other_hooks(self, fn_name)
+        if fn_name == "after_train_iter":
+            self._within_step.close()
         if fn_name == "before_train":
             self._prepare_training()
         elif fn_name in ("before_val", "before_test"):
@@ -172,8 +173,13 @@ class MMExtRunner(Runner):
         super().call_hook(fn_name, **kwargs)
         if fn_name == "before_train":
             self.dump_config(replace=True)  # now that no hook has refused the run
+            self._start_acceleration()
         elif fn_name == "before_train_iter":
             self._termination.defer()  # until now there was nothing to save
+            if self.accelerator:
+                steps = len(self.train_dataloader)
+                is_last = steps > 1 and (self.iter + 1) % steps == 0
+                self._within_step.enter_context(self.accelerator.step(may_be_short=is_last))
         elif fn_name == "after_train_iter" and self.iter + 1 < self.max_iters:
             self._stop_if_requested()
 
@@ -187,10 +193,32 @@ class MMExtRunner(Runner):
             # A resumed run started from what its first part did.
             self._record = {**made, "files": {**made["files"], **self._record.get("files", {})}}
         self.start.samples = None
+        # The other loop already holds its iterator.
+        if self._acceleration.feed and isinstance(self.train_loop, EpochBasedTrainLoop):
+            loader = self.train_loop.dataloader = fed(loader, get_device(), self.logger)
         for each in (loader, *([self.val_dataloader] if self.val_loop else [])):
             self._termination.spare_workers(each)
         if self.epoch_steps:
             skip_batches(loader, self.epoch_steps)
+
+    def _start_acceleration(self) -> None:
+        wrapper = self.optim_wrapper
+        if getattr(wrapper, "clip_grad_kwargs", None):
+            clip_without_waiting(wrapper)
+        if Accelerator.is_wanted(self._acceleration):
+            self.accelerator = Accelerator(
+                bare_model(self),
+                getattr(wrapper, "optimizer", None),
+                self._acceleration,
+                self.max_iters - self.iter,
+                getattr(self.train_dataloader, "rest", None),
+            )
+
+    def _end_acceleration(self) -> None:
+        self._within_step.close()
+        if self.accelerator:
+            self.accelerator.close()
+        self.accelerator = None
 
     def _stop_if_requested(self) -> None:
         if self._termination.is_requested():

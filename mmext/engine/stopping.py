@@ -8,8 +8,10 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from mmengine.dist import all_reduce
+from mmengine.dist import all_reduce, get_comm_device, is_distributed
 from torch.utils.data import DataLoader
+
+from mmext.engine.waiting import Later
 
 
 class Termination:
@@ -19,6 +21,7 @@ class Termination:
         self._requested = False
         self._deferring = multiprocessing.RawValue("b", False)
         self._usual: Any = None
+        self._vote: Later | None = None
 
     def defer(self) -> None:
         # Only the main thread may handle signals.
@@ -30,15 +33,22 @@ class Termination:
         if self._deferring.value:
             signal.signal(signal.SIGTERM, self._usual or signal.SIG_DFL)
         self._deferring.value = self._requested = False
+        self._vote = None
 
     def _on_signal(self, *_: object) -> None:
         self._requested = True
 
     def is_requested(self) -> bool:
-        """Whether any process has had the signal. All must ask at the same step."""
-        requested = torch.tensor(int(self._requested))
+        """Whether any process has had the signal. All must ask at the same step.
+
+        Several processes get the answer of the step before, for which no GPU has to stand still.
+        """
+        if not is_distributed():
+            return self._requested
+        requested = torch.full((), int(self._requested), device=get_comm_device())
         all_reduce(requested, "max")
-        return bool(requested)
+        earlier, self._vote = self._vote, Later(requested)
+        return earlier is not None and bool(earlier.read())
 
     def spare_workers(self, loader: DataLoader) -> None:
         """Slurm and torchrun signal the loader's workers too, whose death would end the run."""

@@ -1,9 +1,8 @@
-"""What mmengine's options put around a model: DDP, synchronised BN and ``torch.compile``."""
+"""What mmengine's options put around a model: DDP and synchronised BN."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import torch
 from mmengine.device import get_device
 from mmengine.model import BaseTTAModel, is_model_wrapper, revert_sync_batchnorm
 from mmengine.registry import MODEL_WRAPPERS
@@ -55,31 +54,3 @@ def check_sync_bn(model: nn.Module, distributed: bool) -> None:
         )
     if norms and distributed and get_device() == "cpu":
         raise ValueError("sync_bn needs GPUs: torch cannot synchronise BN between CPU processes.")
-
-
-def compile_blocks(model: nn.Module, options: Mapping[str, Any]) -> int:
-    """Compile the innermost repeated blocks of ``model`` in place, and return their number.
-
-    mmengine would compile the whole training step. That takes minutes and breaks at each Python
-    value, and a compiled graph overlooks the hooks that few-shot models put on their stages.
-    """
-    from torch._dynamo import config
-
-    blocks = [*_blocks(model)] or [model.get_submodule("backbone")]
-    # Blocks share their code, and past this many variants of it torch silently stops compiling.
-    config.cache_size_limit = max(config.cache_size_limit, 4 * len(blocks))
-    # torch would take the blocks' different sizes for dynamic ones, on which Inductor can fail.
-    options = {"dynamic": False, **options}
-    for block in blocks:
-        block.forward = torch.compile(block.forward, **options)
-    return len(blocks)
-
-
-def _blocks(module: nn.Module) -> Iterator[nn.Module]:
-    lists = nn.ModuleList | nn.Sequential
-    for child in module.children():
-        is_block = (
-            isinstance(module, lists) and not isinstance(child, lists) and [*child.children()]
-        )
-        inner = [*_blocks(child)]
-        yield from inner or ([child] if is_block else [])

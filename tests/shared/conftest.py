@@ -1,0 +1,3 @@
+from tests.shared.tape import recordings
+
+__all__ = ["recordings"]
