@@ -23,6 +23,8 @@ class Bf16OptimWrapper(OptimWrapper):
     gradients, and skips steps unseen.
     """
 
+    cast_dtype = torch.bfloat16
+
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if get_device() == "cpu" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
@@ -34,7 +36,7 @@ class Bf16OptimWrapper(OptimWrapper):
 
     @contextmanager
     def optim_context(self, model: nn.Module) -> Iterator[None]:
-        with super().optim_context(model), torch.autocast(get_device(), torch.bfloat16):
+        with super().optim_context(model), torch.autocast(get_device(), self.cast_dtype):
             yield
 
 

@@ -84,8 +84,10 @@ def test_results_and_single_files_have_one_writer(tmp_path, methods):
 
 
 class TerminateOneRank(Hook):
+    """All stop a step later, which is the second epoch's first."""
+
     def after_train_iter(self, runner, **_):
-        if runner.rank == 1 and runner.iter == len(runner.train_dataloader):
+        if runner.rank == 1 and runner.iter + 1 == len(runner.train_dataloader):
             os.kill(os.getpid(), signal.SIGTERM)
 
 

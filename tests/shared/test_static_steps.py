@@ -59,7 +59,7 @@ def spy_on(monkeypatch, owner, name, note):
 @pytest.mark.usefixtures("on_cpu")
 @pytest.mark.parametrize(
     ("method", "most_kernels"),
-    [("mrmae", 560), ("svf", 1000), ("ridge", 1000), ("spcl", 470), ("spcl_beyond", 630)],
+    [("mrmae", 560), ("svf", 670), ("ridge", 570), ("spcl", 470), ("spcl_beyond", 630)],
 )
 def test_every_iteration_is_the_same_and_waits_for_nothing(
     tmp_path, configs, monkeypatch, method, most_kernels
@@ -101,7 +101,6 @@ def test_every_iteration_is_the_same_and_waits_for_nothing(
         assert place == places[0]
         # One read, of the step before's loss. Labels come from the host, which does not wait.
         assert [name for name in step.found if name != "lift_fresh"] == ["_local_scalar_dense"]
-    print("KERNELS", method, steps[0].kernels())
     assert steps[0].kernels() <= most_kernels
 
 

@@ -12,3 +12,4 @@ randomness = dict(seed=0)
 
 data_root = "data/coco/"
 linked = dict(data_root=_base_.data_root)
+env_cfg = dict(cudnn_benchmark=False)  # it would search anew for each number of boxes

@@ -37,3 +37,5 @@ default_hooks = dict(
 )
 visualizer = dict(type="DetLocalVisualizer", name="visualizer")
 randomness = dict(seed=0)
+mixed_precision = "auto"  # bf16 on a GPU that has it
+env_cfg = dict(cudnn_benchmark=False)  # it would search anew for each number of boxes

@@ -45,3 +45,4 @@ param_scheduler = [
     dict(type="CosineAnnealingLR", convert_to_iter_based=True),
 ]
 train_cfg = dict(by_epoch=True, max_epochs=50, val_interval=1)
+mixed_precision = "auto"  # bf16 on a GPU that has it

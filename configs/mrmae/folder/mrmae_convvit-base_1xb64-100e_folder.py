@@ -14,3 +14,4 @@ param_scheduler = [
     dict(type="CosineAnnealingLR", convert_to_iter_based=True),
 ]
 train_cfg = dict(by_epoch=True, max_epochs=100, val_interval=5)
+mixed_precision = "auto"  # bf16 on a GPU that has it

@@ -38,3 +38,4 @@ val_dataloader = test_dataloader = dict(num_workers=0, dataset=test_set)
 optim_wrapper = dict(optimizer=dict(lr=2e-3))
 param_scheduler = [dict(type="PolyLR", power=1.0, convert_to_iter_based=True)]
 train_cfg = dict(max_epochs=10)
+mixed_precision = "auto"  # bf16 on a GPU that has it

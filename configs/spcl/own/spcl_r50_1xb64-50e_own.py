@@ -29,3 +29,4 @@ default_hooks = dict(
         camera_aware=True,
     )
 )
+mixed_precision = "auto"  # bf16 on a GPU that has it

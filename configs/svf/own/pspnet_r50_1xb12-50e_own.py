@@ -29,3 +29,4 @@ train_dataloader = dict(
 )
 val_dataloader = val_evaluator = val_cfg = test_dataloader = test_evaluator = test_cfg = None
 train_cfg = dict(max_epochs=50)
+mixed_precision = "auto"  # bf16 on a GPU that has it

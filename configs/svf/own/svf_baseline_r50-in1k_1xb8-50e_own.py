@@ -11,3 +11,4 @@ classes = None  # names for the mask values 1, 2, ...; default: classes.txt, or 
 novel_classes = None  # the names to test on; default: the fold-th quarter of the classes
 
 model = dict(backbone=dict(tuning=dict(stages=(3, 4))), decode_head=dict(foreground_share=0.12))
+mixed_precision = "auto"  # bf16 on a GPU that has it

@@ -17,3 +17,4 @@ model = dict(
     ),
 )
 optim_wrapper = dict(optimizer=dict(lr=1e-2))
+mixed_precision = "auto"  # bf16 on a GPU that has it
