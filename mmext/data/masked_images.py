@@ -3,14 +3,14 @@
 import io
 import pickle
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse
 
 from mmext.data import bulk
 from mmext.data.annotations import shapes
-from mmext.data.annotations.objects import IGNORED, AnnotatedImage
+from mmext.data.annotations.objects import IGNORED, AnnotatedImage, Instance
 from mmext.data.legends import Legend
 from mmext.data.masks import IGNORE, read_binary_mask, read_label_map
 from mmext.messages import ManyProblems
@@ -51,9 +51,14 @@ class MaskedImage:
 
 @dataclass(frozen=True)
 class OutlinedImage(MaskedImage):
-    """An image whose label map is painted from the objects in the annotation file ``mask``."""
+    """An image whose label map is painted from the objects in the annotation file ``mask``.
+
+    Attributes:
+        boxed: Its objects have only boxes.
+    """
 
     packed: bytes = b""  # pickled, since forked workers would copy nested lists page by page
+    boxed: bool = field(default=False, repr=False)  # the text is a cache's key
 
     @classmethod
     def of(cls, image: AnnotatedImage, labels: dict[str, int]) -> "OutlinedImage":
@@ -73,16 +78,20 @@ class OutlinedImage(MaskedImage):
             )
             for found in instances
         ]
-        return cls(
-            image.path, image.source, packed=pickle.dumps((image.height, image.width, layers))
-        )
+        packed = pickle.dumps((image.height, image.width, layers))
+        boxed = bool(instances) and all(map(_is_box, instances))
+        return cls(image.path, image.source, packed=packed, boxed=boxed)
 
     def read(self, legend: Legend) -> np.ndarray:
         height, width, layers = pickle.loads(self.packed)
-        labels = np.zeros((height, width), np.int16)
+        labels = np.zeros((height, width), np.int16, order="F")  # as the outlines are decoded
         for label, outline in layers:
-            labels[shapes.decode(outline, height, width)] = label
-        return labels
+            np.copyto(labels, label, where=shapes.decode(outline, height, width))
+        return np.ascontiguousarray(labels)
+
+
+def _is_box(found: Instance) -> bool:
+    return found.outline in (None, [shapes.corners(found.box)])
 
 
 def count_pixels(images: Sequence[MaskedImage], legend: Legend) -> sparse.csr_array:

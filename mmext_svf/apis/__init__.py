@@ -1,5 +1,6 @@
 """The inferencer, which needs no toolbox, and what the commands call."""
 
 from mmext_svf.apis.inferencer import FewShotInferencer
+from mmext_svf.apis.supports import Box
 
-__all__ = ["FewShotInferencer"]
+__all__ = ["Box", "FewShotInferencer"]

@@ -2,20 +2,19 @@
 
 import copy
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from dataclasses import is_dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
-from tqdm import tqdm
 
-from mmext.data.images import Source, is_path
-from mmext.data.masks import IGNORE, read_binary_mask
+from mmext.data.images import Source
 from mmext.data.reader import Reader
-from mmext.inference import Builder, Inferencer, Inputs, list_inputs
+from mmext.inference import Builder, Inferencer, Inputs, Replica, list_inputs, with_gaps
+from mmext.inference.devices import DeviceNames
 from mmext.io.checkpoints import StrPath
 from mmext.io.config_text import parse_config
 from mmext.io.onnx import Normalised, export_onnx
@@ -23,20 +22,29 @@ from mmext.io.shipped import CONFIGS
 from mmext.io.stored_settings import as_config
 from mmext.io.weights import under_prefix
 from mmext.messages import name_some
+from mmext_svf.apis.supports import GivenSupports, SupportSet
 from mmext_svf.core.backbones import BACKBONES
 from mmext_svf.core.base_learner import BaseLearner
-from mmext_svf.core.canvas import Canvas, EpisodeNormaliser
+from mmext_svf.core.canvas import Canvas, EpisodeNormaliser, pair
 from mmext_svf.core.checkpoint import from_authors, merge_factors
+from mmext_svf.core.drawing import THRESHOLD, Segmentation, draw
+from mmext_svf.core.edges import follow_colours
+from mmext_svf.core.features import Encoder
 from mmext_svf.core.heads import BAM, Baseline, PFENet
+from mmext_svf.core.matcher import SIZE, Matcher
 from mmext_svf.core.matching import AveragePool, resize
-from mmext_svf.core.predictor import EmptyMask, Encoded, Predictor
+from mmext_svf.core.predictor import EmptyMask, Predictor
 from mmext_svf.core.ridge import RidgeHead
+from mmext_svf.core.sam import SAM, Sam
 from mmext_svf.core.segmentor import Segmentor
+from mmext_svf.core.supports import Support, classes_in
+from mmext_svf.core.tiles import side_of
 from mmext_svf.core.tuning import prepare_tuning
 
 TRAINING_FREE = CONFIGS / "svf/own/ridge_dinov2-s_own.py"
-Examples = Sequence[tuple[Source, Source]]
-"""Images of one class, each with its mask: a binary one, or a label map that has the class."""
+
+_LEAST_SIZE = 32
+_GPU_BATCH = 16
 
 
 def _merged(
@@ -64,47 +72,123 @@ _PLAIN_TYPES = dict(
 
 
 class FewShotInferencer(Inferencer):
-    """Without ``weights`` and ``config`` it matches frozen DINOv2 features, with no training."""
+    """Without ``weights`` and ``config`` it matches a frozen backbone's features, with no training.
+
+    Args:
+        size: An image is seen with the area of a square of this side. For trained weights it
+            replaces their config's ``size``.
+        backbone: In place of DINOv2-S: a model of timm or open_clip, or a few-shot run whose
+            tuned backbone is wanted.
+        refine: Draw the edges with SAM 2.1: True, or the name or folder of its weights.
+    """
 
     plugin = "mmext_svf.plugin"
     scope = "mmseg"
     model_types = ("FewShotSegmentor",)
     plain_types = _PLAIN_TYPES
 
+    def __init__(
+        self,
+        weights: StrPath | None = None,
+        config: StrPath | None = None,
+        device: DeviceNames = None,
+        overrides: Mapping[str, Any] | None = None,
+        precision: str = "auto",
+        *,
+        size: int | None = None,
+        backbone: StrPath | None = None,
+        refine: bool | StrPath = False,
+        checkpoint: Any = None,
+    ) -> None:
+        overrides = dict(overrides or {})
+        sets_head = any(key.startswith("model.decode_head") for key in overrides)
+        matches = weights is None and not config and not sets_head
+        if backbone and not matches:
+            raise ValueError("Weights, a config or a head's options come with their own backbone.")
+        if size is not None and size < _LEAST_SIZE:
+            raise ValueError(f"size is in pixels, and must be at least {_LEAST_SIZE}; got {size}.")
+        if backbone and Path(backbone).expanduser().exists():
+            weights, backbone = Path(backbone).expanduser(), None
+        self._backbone_name, self._matching_size = backbone, None
+        if matches:
+            self._matching_size = size or round(side_of(pair(overrides.pop("size", SIZE))))
+        elif size:
+            overrides["size"] = size
+        super().__init__(weights, config, device, overrides, precision, checkpoint=checkpoint)
+        self._sam = Sam(self.device, SAM if refine is True else refine) if refine else None
+
     @property
-    def predictor(self) -> Predictor:
-        """For arrays, and for supports that serve many calls."""
-        return Predictor(self.model, self.pipeline[0], self.preprocessor.normalise)
+    def predictor(self) -> Any:
+        """For arrays, and for supports that serve many calls: a ``Matcher`` or a ``Predictor``."""
+        return self._predictor(self.replica)
 
     def __call__(
-        self, queries: Inputs, supports: Mapping[str, Examples], reader: Reader | None = None
+        self, queries: Inputs, supports: GivenSupports, reader: Reader | None = None, **options: Any
     ) -> Iterator[np.ndarray | None]:
-        """Return an iterator of label maps at original size, in the order of ``list_inputs``.
+        """Return an iterator of the ``labels`` alone that ``segment`` gives."""
+        results = self.segment(queries, supports, reader, **options)
+        return (result and result.labels for result in results)
 
-        0 is background, and the classes count from 1 in the order of ``supports``. Where several
-        claim a pixel, the surest has it. Each support and each query is encoded once.
+    def segment(
+        self,
+        queries: Inputs,
+        supports: GivenSupports,
+        reader: Reader | None = None,
+        *,
+        negatives: Inputs = (),
+        threshold: float = THRESHOLD,
+        tile: int | None = None,
+    ) -> Iterator[Segmentation | None]:
+        """Return an iterator of results at original size, in the order of ``list_inputs``.
+
+        The classes count from 1 in the order of ``supports``. Where several claim a pixel, the
+        surest has it. Each support and each query is encoded once.
 
         Args:
             reader: From ``self.reader``, for the supports and the queries. A query that it skips
                 gives None. Supports are never skipped.
+            negatives: Images that show none of the classes.
+            threshold: A class whose presence is below it gets no pixel.
+            tile: The side in pixels of the tiles of large images; 0 is for none. Default: one
+                that shows objects at the supports' scale, and for trained weights none.
         """
-        if not 0 < len(supports) < IGNORE or not all(supports.values()):
-            raise ValueError(f"Give 1 to {IGNORE - 1} classes, each with an image and its mask.")
-        known = list(self.classes or ())
-        if self.model.base_learner is not None and not set(supports) <= set(known):
-            warnings.warn(
-                f"BAM counts its base classes as background: {name_some(known[1:])}. To segment "
-                "one of them, give the supports its name.",
-                stacklevel=2,
-            )
-        images = list_inputs(queries)
-        reader = reader or self.reader([*images, *support_images(supports)])
-        encoded = [
-            self._encode(name, examples, reader, known.index(name) if name in known else 0)
-            for name, examples in supports.items()
-        ]
-        read = map(reader.attempt, tqdm(images, unit="image", delay=2, leave=False))
-        return (None if image is None else self.predictor(image, encoded) for image in read)
+        images, examples = list_inputs(queries), SupportSet.of(supports, negatives)
+        reader = reader or self.reader([*images, *examples.images])
+        results = self.each_result(images, examples, reader, threshold, tile)
+        return with_gaps(results, len(images))
+
+    def each_result(
+        self,
+        images: Sequence[Source],
+        supports: SupportSet,
+        reader: Reader,
+        threshold: float = THRESHOLD,
+        tile: int | None = None,
+        finish: Callable[[int, np.ndarray, Segmentation], Any] = lambda _, __, result: result,
+    ) -> Generator[tuple[int, Any], None, None]:
+        """``stream`` what ``finish`` makes of each position, image and result, in any thread."""
+        if not 0 <= threshold <= 1:
+            raise ValueError(f"threshold must be from 0 to 1; got {threshold}.")
+        if tile and tile < _LEAST_SIZE:
+            raise ValueError(f"tile is in pixels: 0, or at least {_LEAST_SIZE}; got {tile}.")
+        classes = self._learn(supports, reader, tile)
+        as_tested = not (self._matching_size or self._sam or tile)
+
+        def compute(replica: Replica, batch: list[np.ndarray]) -> list[Any]:
+            predictor = self._predictor(replica)
+            own = classes if replica.model is self.model else _moved(classes, replica.device)
+            if as_tested:
+                return [(image, predictor.segment(image, own, threshold)) for image in batch]
+            return list(zip(batch, predictor.survey(batch, own, tile), strict=True))
+
+        def drawn(position: int, computed: tuple[np.ndarray, Any]) -> Any:
+            image, result = computed
+            if not as_tested:
+                result = draw(image, result, threshold, self._sam or follow_colours)
+            return finish(position, image, result)
+
+        batch_size = 1 if self.device.type == "cpu" else _GPU_BATCH
+        return self.stream(images, np.asarray, compute, drawn, batch_size=batch_size, reader=reader)
 
     def export(self, path: Path, shots: int | None = None) -> float:
         """Write the segmentor as ONNX: ``query``, ``supports`` and ``support_masks`` to ``logits``.
@@ -135,6 +219,8 @@ class FewShotInferencer(Inferencer):
             return super()._config(weights, checkpoint)
         own = parse_config(Path(TRAINING_FREE).read_text())  # its bases only describe data sets
         size = dict(size=own["size"])
+        if self._backbone_name:
+            own["model"]["backbone"] = dict(type="PretrainedBackbone", name=self._backbone_name)
         settings = dict(model=own["model"], pipeline=[dict(size, type="FitToCanvas")])
         return dict(as_config(settings, {}), **size, linked=size)
 
@@ -167,25 +253,64 @@ class FewShotInferencer(Inferencer):
             raise ValueError("The config's test pipeline has no FitToCanvas.")
         return [dict(type="FitToCanvas", size=sizes[0])]
 
-    def _encode(self, name: str, examples: Examples, reader: Reader, base_label: int) -> Encoded:
-        def read(image: Source, mask: Source) -> tuple[np.ndarray, np.ndarray]:
-            pixels = reader.read(image)
-            # Only these can be stored turned, with a mask that is too.
-            fitted_to = image if is_path(image) or isinstance(image, Image.Image) else pixels
-            return pixels, read_binary_mask(mask, fitted_to, str(name))
+    def _predictor(self, replica: Replica) -> Any:
+        model, normalise = replica.model, replica.preprocessor.normalise
+        if not self._matching_size:
+            return Predictor(model, self.pipeline[0], normalise, replica.mixed)
+        encoder = Encoder(model.backbone, normalise, self._matching_size, replica.mixed)
+        return Matcher(encoder, self._sam or follow_colours)
 
-        try:
-            return self.predictor.encode((read(*pair) for pair in examples), base_label)
-        except EmptyMask as error:
-            mask = examples[error.position][1]
-            source = mask if is_path(mask) else f"A mask of '{name}'"
+    def _learn(self, examples: SupportSet, reader: Reader, tile: int | None) -> list[Any]:
+        names, supports = examples.names, examples.supports(reader)
+        if self._matching_size:
+            try:
+                return self.predictor.learn(supports, len(names), tile)
+            except EmptyMask as error:
+                raise _unseen(names, supports, error.position + 1) from None
+        if examples.negatives:
             raise ValueError(
-                f"{source} marks nothing, or too little to see at the model's size."
-            ) from None
+                "A trained head takes no negative examples. To use them with its backbone, give "
+                "the weights as --backbone."
+            )
+        known = list(self.classes or ())
+        if self.model.base_learner is not None and not set(names) <= set(known):
+            warnings.warn(
+                f"BAM counts its base classes as background: {name_some(known[1:])}. To segment "
+                "one of them, give the supports its name.",
+                stacklevel=4,
+            )
+        shown = [classes_in(support.labels()) for support in supports]
+        encoded = []
+        for label, name in enumerate(names, 1):
+            own = [s for s, labels in zip(supports, shown, strict=True) if label in labels]
+            if not own:
+                raise _unseen(names, supports, label)
+            pairs = ((s.image(), s.mask(s.labels(), label)) for s in own)
+            try:
+                encoded.append(
+                    self.predictor.encode(pairs, known.index(name) if name in known else 0)
+                )
+            except EmptyMask as error:
+                raise ValueError(
+                    f"{own[error.position].name} marks too little of '{name}' to see at the "
+                    "model's size."
+                ) from None
+        return encoded
 
 
-def support_images(supports: Mapping[str, Examples]) -> list[Source]:
-    return [image for examples in supports.values() for image, _ in examples]
+def _unseen(names: Sequence[str], supports: Sequence[Support], label: int) -> ValueError:
+    masks = [support.name for support in supports if support.only == label]
+    cause = f"{name_some(masks, 3)} marks nothing. " if masks else ""
+    return ValueError(f"{cause}No support shows '{names[label - 1]}'.")
+
+
+def _moved(value: Any, device: torch.device) -> Any:
+    """Return encoded classes with their tensors on another device."""
+    if isinstance(value, Tensor):
+        return value.to(device)
+    if is_dataclass(value):
+        return type(value)(**{key: _moved(part, device) for key, part in vars(value).items()})
+    return [_moved(part, device) for part in value] if isinstance(value, list | tuple) else value
 
 
 class _Episode(Normalised):

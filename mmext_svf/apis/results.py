@@ -1,69 +1,110 @@
 """The files that ``mmext segment`` writes."""
 
-from collections.abc import Mapping, Sequence
+import json
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
-from mmext.data.results import new_results, output_names
+from mmext.data.annotations.writing import CocoFile, Region, find_regions, labelme_file
+from mmext.data.results import new_results, output_names, write_csv
 from mmext.inference import list_pictures
-from mmext_svf.apis.inferencer import FewShotInferencer, support_images
-from mmext_svf.core.pictures import overlay
+from mmext_svf.apis.inferencer import FewShotInferencer
+from mmext_svf.apis.supports import SupportSet
+from mmext_svf.core.drawing import THRESHOLD, Segmentation
+from mmext_svf.core.overlays import PALETTE, with_legend
 
-# matplotlib's tab10
-_COLOURS = bytes.fromhex("1f77b4 ff7f0e 2ca02c d62728 9467bd 8c564b e377c2 7f7f7f bcbd22 17becf")
-_PALETTE = np.frombuffer(bytes(3) + 26 * _COLOURS, np.uint8).reshape(-1, 3)[:256]
-_BAND = 2**20  # pixels that are tinted at once
-_JPEG_SIDE = 65_500
+_COLUMNS = ("image", "class", "presence", "pixels")
 
 
-def write_label_maps(
+@dataclass(frozen=True)
+class _Summary:
+    """What the files about all images need of one. The lists have an entry for each class."""
+
+    shape: tuple[int, ...]
+    regions: list[Region]
+    presence: list[float]
+    pixels: list[int]
+
+
+def write_results(
     inferencer: FewShotInferencer,
     queries: Path,
-    supports: Mapping[str, Sequence[tuple[Path, Path]]],
+    supports: SupportSet,
     out: Path,
+    threshold: float = THRESHOLD,
+    tile: int | None = None,
 ) -> dict[str, Any]:
-    """Write ``masks`` as palette PNGs, ``overlays``, and ``classes.txt`` for the values from 1."""
-    paths = list_pictures(queries)
-    reader = inferencer.reader([*paths, *support_images(supports)], skips=True)
-    label_maps = inferencer(paths, supports, reader)
-    given = [path for examples in supports.values() for pair in examples for path in pair]
-    found = np.zeros(256, int)
-    with new_results(out, "segment", [queries, *given]) as stage:
-        (stage / "classes.txt").write_text("".join(f"{name}\n" for name in supports), "utf-8")
-        for path, name, labels in zip(paths, output_names(paths, queries), label_maps, strict=True):
-            if labels is not None:
-                mask = Image.fromarray(labels)
-                mask.putpalette(_PALETTE.ravel().tolist())
-                found += np.array(mask.histogram()) > 0
-                _save(mask, stage / "masks" / f"{name}.png")
-                _save(_tinted(reader.read(path), labels), stage / "overlays" / f"{name}.jpg")
+    """Write ``masks``, ``overlays``, ``labelme``, ``coco.json``, ``presence.csv`` and the names."""
+    paths, classes = list_pictures(queries), supports.names
+    names = output_names(paths, queries)
+    reader = inferencer.reader([*paths, *supports.images], skips=True)
+    coco, rows, found = CocoFile(classes), [], np.zeros(len(classes), int)
+    with new_results(out, "segment", [queries, *supports.files]) as stage:
+
+        def write(position: int, image: np.ndarray, result: Segmentation) -> _Summary:
+            summary = _write_images(stage, names[position], image, result, classes)
+            file = Path("labelme", f"{names[position]}.json")
+            source = _path_from((out / file).parent, paths[position])
+            _write_json(stage / file, labelme_file(summary.regions, classes, source, summary.shape))
+            return summary
+
+        results = inferencer.each_result(paths, supports, reader, threshold, tile, write)
+        with closing(results):
+            for position, summary in results:
+                path = paths[position]
+                coco.add(_path_from(out, path), summary.shape, summary.regions, summary.presence)
+                each = zip(classes, summary.presence, summary.pixels, strict=True)
+                rows += [(path, *row) for row in each]
+                found += np.array(summary.pixels) > 0
         count = len(reader.kept(paths))
-    classes = [
-        dict(value=i, name=name, pictures=int(found[i])) for i, name in enumerate(supports, 1)
-    ]
+        (stage / "classes.txt").write_text("".join(f"{name}\n" for name in classes), "utf-8")
+        write_csv(stage / "presence.csv", _COLUMNS, rows)
+        _write_json(stage / "coco.json", coco.content)
     return dict(
         pictures=count,
-        classes=classes,
+        classes=[
+            dict(value=i + 1, name=name, pictures=int(found[i])) for i, name in enumerate(classes)
+        ],
         masks=out / "masks",
         overlays=out / "overlays",
+        presence=out / "presence.csv",
+        coco=out / "coco.json",
+        labelme=out / "labelme",
         unreadable=reader.unreadable(),
     )
 
 
-def _tinted(image: np.ndarray, labels: np.ndarray) -> Image.Image:
-    """Tint a BGR image, overwriting it. One too long for a JPEG keeps every so many pixels."""
-    step = -(-max(labels.shape) // _JPEG_SIDE)
-    image, labels = image[::step, ::step], labels[::step, ::step]
-    rows = _BAND // labels.shape[1]
-    for top in range(0, len(labels), rows):
-        band, classes = image[top : top + rows], labels[top : top + rows]
-        band[:] = overlay(band[..., ::-1], classes > 0, _PALETTE[classes])
-    return Image.fromarray(image)
+def _write_images(
+    folder: Path, name: str, image: np.ndarray, result: Segmentation, classes: Sequence[str]
+) -> _Summary:
+    mask = Image.fromarray(result.labels)
+    pixels = mask.histogram()[1 : len(classes) + 1]
+    mask.putpalette(PALETTE.ravel().tolist())
+    mask.save(_made_room(folder / "masks" / f"{name}.png"))
+    presence = [round(float(value), 4) for value in result.presence]
+    drawn = [(i + 1, f"{classes[i]} {presence[i]:.2f}") for i in np.flatnonzero(pixels).tolist()]
+    best = int(np.argmax(presence))
+    entries = drawn or [(0, f"nothing found ({classes[best]} {presence[best]:.2f})")]
+    with_legend(image, result.labels, entries).save(_made_room(folder / "overlays" / f"{name}.jpg"))
+    return _Summary(result.labels.shape, find_regions(result.labels), presence, pixels)
 
 
-def _save(image: Image.Image, path: Path) -> None:
+def _path_from(folder: Path, image: Path) -> str:
+    """Return a relative path, which survives a move of both, unless they are on two drives."""
+    start, end = folder.resolve(), image.parent.resolve() / image.name
+    return Path(os.path.relpath(end, start) if start.drive == end.drive else end).as_posix()
+
+
+def _write_json(path: Path, content: Any) -> None:
+    _made_room(path).write_text(json.dumps(content))
+
+
+def _made_room(path: Path) -> Path:
     path.parent.mkdir(parents=True, exist_ok=True)
-    image.save(path)
+    return path

@@ -1,7 +1,8 @@
 """The first stage of segmenting by examples: from an image to a map of features."""
 
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmext.backbones.vit import ViTBackbone
+from mmext.kernels import fast_linears
 
 
 def patch_features(backbone: nn.Module, inputs: Tensor) -> Tensor:
@@ -39,6 +41,10 @@ def resized(image: np.ndarray, height: int, width: int) -> np.ndarray:
     return cv2.resize(image, (width, height), interpolation=how)
 
 
+def call(function: Callable[..., Any], *args: Any) -> Any:
+    return function(*args)
+
+
 @dataclass(frozen=True)
 class Encoder:
     """Takes (H, W, 3) 8-bit BGR images of any shape, and pads none.
@@ -46,22 +52,39 @@ class Encoder:
     Attributes:
         normalise: Turns (N, 3, H, W) 8-bit BGR into the backbone's input, on its device.
         size: An image is resized to the area of a square with this side.
+        run: Calls a function with its arguments, perhaps in mixed precision.
     """
 
     backbone: nn.Module
     normalise: Callable[[Tensor], Tensor]
     size: int
+    run: Callable[..., Tensor] = call
 
-    @torch.no_grad()
     def __call__(self, image: np.ndarray) -> Tensor:
         """Return (C, h, w) unit features."""
-        return patch_features(self.backbone, self.prepare(image))[0]
+        return self.each([image])[0]
+
+    @torch.no_grad()
+    def each(self, images: Sequence[np.ndarray]) -> list[Tensor]:
+        """Return the features of several images. On a GPU, those of one shape share a batch."""
+        inputs = [self.prepare(image) for image in images]
+        batches = defaultdict(list)
+        for i, x in enumerate(inputs):
+            batches[i if x.is_cpu else x.shape].append(i)
+        features = {}
+        for members in batches.values():
+            batch = torch.cat([inputs[i] for i in members])
+            with fast_linears(batch):
+                maps = self.run(patch_features, self.backbone, batch)
+            features.update(zip(members, maps, strict=True))
+        return [features[i] for i in range(len(images))]
 
     def prepare(self, image: np.ndarray) -> Tensor:
         """Return the backbone's (1, 3, H, W) input."""
         cell, (height, width) = cell_side(self.backbone), image.shape[:2]
         cells = self.size / cell / math.sqrt(height * width)
-        rows, columns = (max(round(side * cells), 1) for side in (height, width))
+        most = max(round(self.size / cell), 1) ** 2  # for a strip that is less than a cell wide
+        rows, columns = (min(max(round(side * cells), 1), most) for side in (height, width))
         pixels = torch.from_numpy(resized(image, rows * cell, columns * cell))
         return self.normalise(pixels.permute(2, 0, 1)[None])
 

@@ -254,7 +254,7 @@ def test_a_thin_strip_is_embedded_and_segmented(runs, scenes):
     Image.fromarray(strip).save("a.png")
     result = mmext("segment", runs["svf"].work_dir, "a.png", "--image", path, "--mask", "own.png")
     assert read_image(Path(result["masks"], "a.png")).shape[:2] == (2, 200_000)
-    assert read_image(Path(result["overlays"], "a.jpg")).shape[:2] == (1, 50_000)
+    assert read_image(Path(result["overlays"], "a.jpg")).shape[1] == 50_000
 
 
 def test_search_ranks_by_cosine_and_keeps_names_as_text(runs, crops):

@@ -114,7 +114,8 @@ def test_the_commands_run_with_only_the_declared_dependencies(released, own, tmp
         "embed own.safetensors crops --out own-bare --device cpu",
         f"search {own} crops/0/0.png crops --out found --cfg-options model.test_domain=source",
         f"segment svf {support} --out svf-bare",
-        f"segment {support} --out ridge-bare --cfg-options {options}",
+        f"segment {support} --out ridge-bare --cfg-options {options} model.decode_head.share=0.55",
+        f"segment {support} --out matched-bare --cfg-options {options}",
         "embed spcl crops",
         f"cluster {own} crops --out groups --cfg-options default_hooks.memory.k1=4",
     ]
@@ -137,11 +138,12 @@ def test_the_commands_run_with_only_the_declared_dependencies(released, own, tmp
     for name, through_mmseg in dict(
         svf=FewShotInferencer("svf", next(Path("svf").glob("*.py")), "cpu"),
         ridge=FewShotInferencer(None, ridge, "cpu", small),
+        matched=FewShotInferencer(None, None, "cpu", small),
     ).items():
         (expected,) = through_mmseg(released, dict(a=[(released, "mask.png")]))
         found = Image.open(f"{name}-bare/masks/{released.stem}.png")
         np.testing.assert_array_equal(found, expected)
-    assert 0 < expected.mean() < 1
+        assert name == "svf" or 0 < expected.mean() < 1
 
 
 @pytest.mark.parametrize(
