@@ -32,7 +32,15 @@ class ResNetBackbone(NamedBackbone):
         self.strides = tuple(stage["reduction"] for stage in resnet.feature_info[-outputs:])
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
-        x = images.contiguous(memory_format=torch.channels_last)
-        f2 = self.layer2(self.layer1(self.maxpool(self.act1(self.bn1(self.conv1(x))))))
+        x = self._stem(images.contiguous(memory_format=torch.channels_last))
+        f2 = self.layer2(self.layer1(x))
         f3 = self.layer3(f2)
         return (f2, f3, self.layer4(f3))[-len(self.channels) :]
+
+    def compiled_regions(self) -> list[tuple[nn.Module, str]]:
+        """The blocks, and the stem, whose map is as large as any of theirs."""
+        blocks = (*self.layer1, *self.layer2, *self.layer3, *self.layer4)
+        return [(self, "_stem"), *((block, "forward") for block in blocks)]
+
+    def _stem(self, x: Tensor) -> Tensor:
+        return self.maxpool(self.act1(self.bn1(self.conv1(x))))

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mmext.backbones.clip import tag_settings
@@ -60,17 +60,23 @@ class ClipTeacher(Teacher):
         x = visual.ln_pre(torch.cat([class_token, x.flatten(2).transpose(1, 2) + positions], 1))
         *blocks, last = visual.transformer.resblocks
         for block in blocks:
-            x = run_clip_block(block, x)
+            x = self._run(block, x)
 
         normed, heads = last.ln_1(x), (last.attn.num_heads, -1)
         weights, biases = last.attn.in_proj_weight.chunk(3), last.attn.in_proj_bias.chunk(3)
         query = F.linear(normed[:, 0], weights[0], biases[0]).unflatten(-1, heads)
         keys = F.linear(normed, weights[1], biases[1]).unflatten(-1, heads)
 
-        tokens = visual.ln_post(run_clip_block(last, x))[:, 1:]
+        tokens = visual.ln_post(self._run(last, x))[:, 1:]
         if self.projected:
             tokens = tokens @ visual.proj
         return tokens, class_attention(query, keys)[:, 1:]
+
+    def compiled_regions(self) -> list[tuple[nn.Module, str]]:
+        return [(self, "_run")]
+
+    def _run(self, block: nn.Module, x: Tensor) -> Tensor:
+        return run_clip_block(block, x)
 
 
 def _load_image_tower(

@@ -25,6 +25,10 @@ class Frozen(nn.Module, Generic[M]):
     def __len__(self) -> int:
         return len(self._held)
 
+    def compiled_regions(self) -> list[tuple[nn.Module, str]]:
+        """Return the regions that the modules name, which no walk of the tree would find."""
+        return [part for held in self._held for part in getattr(held, "compiled_regions", list)()]
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "Frozen[M]":
         for module in self._held:
             module._apply(fn)

@@ -19,6 +19,8 @@ CONV_MARGIN = 2
 CONV_NORM_EPS = 1e-5
 TOKEN_NORM_EPS = 1e-6
 Attend = Callable[[Tensor, Tensor, Tensor], Tensor]
+Draws = tuple[Tensor | None, Tensor | None]
+"""What stochastic depth scales each sample's two branches by, if anything."""
 
 
 class PatchConv(nn.Conv2d):
@@ -74,6 +76,9 @@ class PatchEmbed(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         return self.act(self.norm(self.proj(x)))
 
+    def compiled_regions(self) -> list[tuple[nn.Module, str]]:
+        return [(self, "forward")]
+
 
 class Mlp(nn.Module):
     """Two layers with a GELU, which a CPU redoes in the backward pass instead of storing it.
@@ -102,7 +107,25 @@ class Mlp(nn.Module):
         return self.fc2(self.act(hidden))
 
 
-class ConvBlock(nn.Module):
+class _Block(nn.Module):
+    """Two residual branches. ``forward`` draws their stochastic depth, and ``_branches`` runs them.
+
+    Only the latter is compiled, so that blocks which differ in their rate alone share their code.
+    """
+
+    drop_path: DropPath
+
+    def compiled_regions(self) -> list[tuple[nn.Module, str]]:
+        return [(self, "_branches")]
+
+    def _draw(self, x: Tensor) -> Draws:
+        if not (self.drop_path.training and self.drop_path.drop_prob):
+            return None, None
+        ones = x.new_ones(x.shape[0], *[1] * (x.ndim - 1))
+        return self.drop_path(ones), self.drop_path(ones)
+
+
+class ConvBlock(_Block):
     """A transformer block with a depthwise conv in the place of attention."""
 
     def __init__(self, width: int, mlp_ratio: float, drop_path: float = 0.0) -> None:
@@ -116,8 +139,11 @@ class ConvBlock(nn.Module):
         self.drop_path = DropPath(drop_path)
 
     def forward(self, x: Tensor, around: Tensor | Places | None = None) -> Tensor:
-        x = x + self.drop_path(self.conv2(self.attn(self.conv1(self.norm1(x)), around)))
-        return x + self.drop_path(self.mlp(self.norm2(x)))
+        return self._branches(x, around, self._draw(x))
+
+    def _branches(self, x: Tensor, around: Tensor | Places | None, draws: Draws) -> Tensor:
+        x = x + _scaled(self.conv2(self.attn(self.conv1(self.norm1(x)), around)), draws[0])
+        return x + _scaled(self.mlp(self.norm2(x)), draws[1])
 
 
 class Attention(nn.Module):
@@ -138,7 +164,7 @@ class Attention(nn.Module):
         return self.proj(attend(q, k, v).transpose(1, 2).flatten(2))
 
 
-class TransformerBlock(nn.Module):
+class TransformerBlock(_Block):
     """A pre-norm ViT block on (N, L, C) tokens."""
 
     def __init__(
@@ -157,12 +183,18 @@ class TransformerBlock(nn.Module):
         self, x: Tensor, queries: Tensor | None = None, attend: Attend = kernels.attention
     ) -> Tensor:
         """With (N, K) ``queries``, compute and return only those tokens."""
-        attended = self._branch(self.attn(self.norm1(x), queries, attend), self.gamma_1)
-        x = (x if queries is None else take(x, queries)) + attended
-        return x + self._branch(self.mlp(self.norm2(x)), self.gamma_2)
+        return self._branches(x, queries, attend, self._draw(x))
 
-    def _branch(self, x: Tensor, scale: Tensor | None) -> Tensor:
-        return self.drop_path(x if scale is None else x * scale)
+    def _branches(self, x: Tensor, queries: Tensor | None, attend: Attend, draws: Draws) -> Tensor:
+        attended = _scaled(self.attn(self.norm1(x), queries, attend), self.gamma_1, draws[0])
+        x = (x if queries is None else take(x, queries)) + attended
+        return x + _scaled(self.mlp(self.norm2(x)), self.gamma_2, draws[1])
+
+
+def _scaled(x: Tensor, *scales: Tensor | None) -> Tensor:
+    for scale in scales:
+        x = x if scale is None else x * scale
+    return x
 
 
 def init_linears(root: nn.Module) -> None:

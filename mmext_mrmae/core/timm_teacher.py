@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmext.backbones.vit import create_vit
 from mmext_mrmae.core.teacher import Teacher, class_attention
@@ -49,3 +49,7 @@ class TimmTeacher(Teacher):
         row = class_attention(attention.q_norm(queries[:, 0]), attention.k_norm(keys))
         first_patch = self.vit.num_prefix_tokens  # after the class token and any registers
         return tokens[:, first_patch:], row[:, first_patch:]
+
+    def compiled_regions(self) -> list[tuple[nn.Module, str]]:
+        """Compiled, the last block would overlook the hook that ``encode`` puts on it."""
+        return [(block, "forward") for block in self.vit.blocks[:-1]]

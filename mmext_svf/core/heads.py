@@ -7,7 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mmext_svf.core.matching import average_pool, gram, prior, prototype, resize, shrink_masks
+from mmext_svf.core.matching import (
+    average_pool,
+    best_cosines,
+    gram,
+    prior,
+    prototype,
+    resize,
+    shrink_masks,
+)
 
 
 @dataclass(frozen=True)
@@ -74,12 +82,19 @@ class PrototypeHead(nn.Module):
     def decode(self, query: Tensor, prototypes: Tensor, priors: Tensor) -> Prediction:
         raise NotImplementedError
 
+    def compiled_regions(self) -> list[tuple[nn.Module, str]]:
+        """Matching works on the widest maps. The rest is mostly convs, which gain little."""
+        return [(self, "_match")]
+
+    def _match(self, query: Tensor, supports: Tensor) -> Tensor:
+        return best_cosines(query, supports)
+
     def _predict(
         self, features: Sequence[Tensor], supports: Supports, weights: Tensor | float
     ) -> Prediction:
         """``weights`` of the shots are (B, K, 1, 1), or one number for all."""
         query = self._reduce(self.down_query, features)
-        priors = resize(prior(features[2], supports.deep), query.shape[2:])
+        priors = resize(prior(self._match(features[2], supports.deep)), query.shape[2:])
         prototypes = (supports.prototypes[..., None] * weights).sum(1)[..., None]
         return self.decode(query, prototypes, (priors * weights).sum(1, keepdim=True))
 

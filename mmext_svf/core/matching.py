@@ -53,8 +53,14 @@ def prototype(features: Tensor, masks: Tensor) -> Tensor:
     return (features * masks).sum((2, 3)) / (masks.sum((2, 3)) + 5e-4)
 
 
-def prior(query: Tensor, supports: Tensor) -> Tensor:
-    """Each query pixel's best cosine with any support pixel, rescaled to [0, 1] per support.
+def prior(cosines: Tensor) -> Tensor:
+    """Rescale each (h, w) map of (B, K, h, w) ``best_cosines`` to [0, 1]."""
+    low, high = cosines.amin((2, 3), keepdim=True), cosines.amax((2, 3), keepdim=True)
+    return (cosines - low) / (high - low + _EPS)
+
+
+def best_cosines(query: Tensor, supports: Tensor) -> Tensor:
+    """Each query pixel's best cosine with any pixel of each support.
 
     The maximum passes gradient through one pair of pixels only. So the pairs are found first,
     without gradient, and no pixels x pixels matrix is kept for the backward pass.
@@ -78,11 +84,11 @@ def prior(query: Tensor, supports: Tensor) -> Tensor:
         ]
     dtype = torch.promote_types(query.dtype, torch.float32)
     episodes, shots = (torch.arange(n, device=query.device) for n in supports.shape[:2])
-    matches = candidates[episodes[:, None, None], shots[:, None], torch.stack(best, 1)].to(dtype)
+    # Cast first: thousands of pixels may share a match, and their gradients are added up.
+    matches = candidates.to(dtype)[episodes[:, None, None], shots[:, None], torch.stack(best, 1)]
     pixels = pixels[:, None].to(dtype)
     cosine = (pixels * matches).sum(-1) / (pixels.norm(dim=-1) * matches.norm(dim=-1) + _EPS)
-    low, high = cosine.amin(-1, keepdim=True), cosine.amax(-1, keepdim=True)
-    return ((cosine - low) / (high - low + _EPS)).reshape(-1, supports.shape[1], *query.shape[2:])
+    return cosine.reshape(-1, supports.shape[1], *query.shape[2:])
 
 
 def _nearest(pixels: Tensor, candidates: Tensor) -> Tensor:

@@ -7,6 +7,9 @@ from torch import nn
 from torch.testing import assert_close
 from torchvision.models.resnet import Bottleneck
 
+from benchmarks.measure import Step
+from mmext.compat import COMPILER_FOLLOWS_FUNCTIONS
+from mmext.kernels import gpu_forms
 from mmext_svf import apply_svf
 from mmext_svf.core import functional
 from tests.svf.small import with_statistics
@@ -19,6 +22,13 @@ def plain_net():
 
 def bottleneck():
     return Bottleneck(3, 4, 2, nn.Sequential(nn.Conv2d(3, 16, 1, 2), nn.BatchNorm2d(16)))
+
+
+def odd_convs():
+    return nn.Sequential(
+        nn.Conv2d(3, 6, (1, 3), (2, 3), (0, 2), dilation=2),
+        nn.Conv2d(6, 4, 3, padding=1, padding_mode="reflect", groups=2),
+    )
 
 
 def vit():
@@ -47,20 +57,29 @@ def results(model, call, x):
 
 
 @pytest.mark.parametrize(
-    ("build", "backend"),
-    [
-        *((build, "aot_eager") for build in (plain_net, bottleneck, vit, Attention)),
-        (bottleneck, "inductor"),
-    ],
+    ("build", "on_gpu"),
+    [*((build, False) for build in (plain_net, bottleneck, vit, Attention)), (odd_convs, True)],
 )
-def test_gradients_are_the_uncompiled_ones(build, backend):
+def test_gradients_are_the_uncompiled_ones(build, on_gpu):
     model = apply_svf(with_statistics(build()))
     x = torch.randn(2, 3, 8, 8, requires_grad=True)
-    compiled = torch.compile(model, backend=backend, fullgraph=True)
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
     for _ in range(2):
-        assert_close(results(model, compiled, x), results(model, model, x), atol=1e-4, rtol=1e-4)
+        with gpu_forms(on_gpu):
+            found = results(model, compiled, x)
+        assert_close(found, results(model, model, x), atol=1e-4, rtol=1e-4)
         for parameter in model.parameters():
             parameter.data.mul_(1.1)
+
+
+@pytest.mark.skipif(not COMPILER_FOLLOWS_FUNCTIONS, reason="this torch's compiler is too old")
+@gpu_forms()
+def test_compiled_for_a_gpu_a_block_keeps_only_z_and_the_signs():
+    model, x = apply_svf(with_statistics(bottleneck())), torch.randn(16, 3, 32, 32)
+    compiled = torch.compile(model, backend="aot_eager_decomp_partition", fullgraph=True)
+    large, small = 16 * 32 * 32, 16 * 16 * 16  # cells before and after the stride
+    z, signs = 3 * large + (4 + 4 + 3) * small, 4 * large + (4 + 16) * small
+    assert Step(model, lambda: compiled(x).sum()).saved_bytes() < 1.02 * (4 * z + signs)
 
 
 def test_compiled_inference_follows_the_weights():

@@ -16,7 +16,7 @@ from mmext.io.weights import load_weights, under_prefix
 from mmext_svf.core.backbones import FewShotResNet, FewShotVGG
 from mmext_svf.core.checkpoint import from_authors
 from mmext_svf.core.heads import Baseline
-from mmext_svf.core.matching import prior, resize
+from mmext_svf.core.matching import best_cosines, prior, resize
 from tests.helpers import DEVICES, GOLDEN, load_config
 from tests.svf.seeded import seeded_episodes, seeded_weights
 
@@ -88,7 +88,7 @@ def test_the_prior_and_its_gradients_equal_the_full_matrix(device):
             low, high = best.amin(2, keepdim=True), best.amax(2, keepdim=True)
             value = (best - low) / (high - low + 1e-7)
         else:
-            value = prior(query, supports).flatten(2)
+            value = prior(best_cosines(query, supports)).flatten(2)
         results.append([value, *torch.autograd.grad(value.square().sum(), (query, features))])
     assert_close(*results)
 
