@@ -1,76 +1,163 @@
-"""Seconds from typing an inference command to its end, with shipped models and next to no data."""
+"""Seconds from typing an inference command to its end, on 10 images and on many.
 
+The models are small by default, so that the times show what surrounds a model: starting, decoding
+and writing. Their weights are random, but for the teacher's and DINOv2's, which are downloaded.
+"""
+
+import json
 import os
 import re
-import statistics
+import resource
+import shutil
 import subprocess
 import sys
-from functools import partial
+import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import typer
 from PIL import Image
 
-from benchmarks.measure import seconds
+FEW = 10
+_DISTINCT_PHOTOS = 50
+_CROPS_PER_SUBJECT = 20
 
-SUPPORT = "images/0.jpg --image images/1.jpg --mask mask.png"
+
+class Command(NamedTuple):
+    """
+    Attributes:
+        line: Reads ``photos`` or ``crops``.
+        share: Of the many images that it gets on a CPU, where it is slow by nature.
+    """
+
+    line: str
+    share: float = 1
+
+
 COMMANDS = {
-    "segment, no training": f"segment {SUPPORT}",
-    "segment, ResNet-50": f"segment svf_baseline_r50-in1k_1xb8-50e_own.pth {SUPPORT}",
-    "search, ResNet-50": "search spcl_r50_1xb64-50e_own.pth images/0.jpg images/1.jpg",
-    "cluster, ResNet-50": "cluster spcl_r50_1xb64-50e_own.pth images",
-    "embed, ConvViT-B": "embed convvit-base_mrmae-pre_8xb128-100e_in1k.pth images/0.jpg",
+    "embed": Command("embed mrmae.pth photos"),
+    "search": Command("search spcl.pth queries crops"),
+    "cluster": Command("cluster spcl.pth crops"),
+    "reconstruct": Command("reconstruct mrmae.pth photos", 0.05),
+    "segment": Command("segment photos --image support.jpg --mask mask.png", 0.02),
 }
+_MRMAE, _SPCL = "mrmae_convvit-tiny_1xb16-15e_folder", "spcl_r50_1xb64-50e_own"
+_SMALL_REID = {
+    "model.backbone": dict(_delete_=True, type="ReIDResNet", name="resnet10t", last_stride=2),
+    "size": (64, 32),
+}
+_SMALL_MODELS: dict[str, Any] = {
+    "mrmae.pth": (_MRMAE, {"model.teachers.clip": None}),
+    "spcl.pth": (_SPCL, _SMALL_REID),
+}
+_SHIPPED_MODELS: dict[str, Any] = {
+    "mrmae.pth": ("mrmae_convvit-base_16xb128-200e_in1k", {}),
+    "spcl.pth": (_SPCL, {}),
+}
+_SMALL_SEGMENT = " --cfg-options size=112"
 # The checkout that is timed runs this, so that it gets checkpoints of its own kind.
 WRITE_CHECKPOINTS = """
-import sys, torch
-from pathlib import Path
-from mmengine import Config
+import json, sys, torch
 from mmengine.registry import MODELS, init_default_scope
+from mmext.engine.overrides import with_overrides
 from mmext.engine.settings import resolve
+from mmext.io.shipped import find_config
 
-for name in sys.argv[2:]:
-    cfg = Config.fromfile(next(Path(sys.argv[1], "configs").rglob(name.replace(".pth", ".py"))))
-    resolve(cfg)
+torch.manual_seed(0)
+for file, (name, options) in json.loads(sys.argv[1]).items():
+    resolve(cfg := with_overrides(find_config(name), options))
     init_default_scope(cfg.default_scope)
-    model = MODELS.build(cfg.model)
-    if "backbone" in cfg.model.backbone:
-        model.backbone.load_state_dict(MODELS.build(cfg.model.backbone.backbone).state_dict())
-    torch.save(dict(state_dict=model.state_dict(), meta=dict(cfg=cfg.pretty_text)), name)
+    state = MODELS.build(cfg.model).state_dict()
+    torch.save(dict(state_dict=state, meta=dict(cfg=cfg.pretty_text)), file)
 """
 
 
-def write_images(folder: Path) -> None:
-    (folder / "images").mkdir()
-    for number in range(2):
-        pixels = np.random.default_rng(number).integers(0, 256, (8, 8, 3), np.uint8)
-        Image.fromarray(pixels).resize((320, 240)).save(folder / f"images/{number}.jpg")
-    Image.fromarray(np.tri(240, 320, dtype=bool)).save(folder / "mask.png")
+def write_images(folder: Path, photos: int, crops: int) -> None:
+    """Write JPEGs as large as ImageNet's and Market-1501's, and what the commands ask with."""
+    rng = np.random.default_rng(0)
+
+    def save(path: Path, colours: np.ndarray, size: tuple[int, int]) -> None:
+        smooth = np.asarray(Image.fromarray(colours.astype(np.uint8)).resize(size))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(smooth + rng.integers(32, size=smooth.shape, dtype=np.uint8)).save(
+            path, quality=90
+        )
+
+    for i in range(photos):
+        path = folder / f"photos/{i:05}.jpg"
+        if i < _DISTINCT_PHOTOS:
+            save(path, rng.integers(180, size=(8, 8, 3)), (500, 375))
+        else:
+            os.link(folder / f"photos/{i % _DISTINCT_PHOTOS:05}.jpg", path)
+    subjects = rng.integers(150, size=(crops // _CROPS_PER_SUBJECT + 1, 8, 4, 3))
+    for name, count in (("crops", crops), ("queries", FEW)):
+        for i in range(count):
+            colours = subjects[i // _CROPS_PER_SUBJECT] + rng.integers(40, size=(8, 4, 3))
+            save(folder / f"{name}/image{i:05}.jpg", colours, (64, 128))
+    shutil.copy(folder / "photos/00000.jpg", folder / "support.jpg")
+    Image.fromarray(np.tri(375, 500, dtype=bool)).save(folder / "mask.png")
+
+
+def _with_first(source: Path, count: int, folder: Path) -> None:
+    """Fill ``folder`` anew with links to the files of ``source``, and to ``count`` of each kind."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    for path in source.iterdir():
+        if path.name in ("photos", "crops"):
+            (folder / path.name).mkdir()
+            for image in sorted(path.iterdir())[:count]:
+                os.link(image, folder / path.name / image.name)
+        else:
+            (folder / path.name).symlink_to(path)
+
+
+def _run(arguments: list[str], folder: Path, checkout: Path) -> tuple[float, float]:
+    """Return the seconds that Python takes with these arguments, by the clock and of CPU time."""
+
+    def clocks() -> np.ndarray:
+        return np.array(
+            [time.perf_counter(), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])]
+        )
+
+    environment, start = dict(os.environ, PYTHONPATH=str(checkout)), clocks()
+    subprocess.run(
+        [sys.executable, *arguments],
+        cwd=folder,
+        env=environment,
+        check=True,
+        stdout=subprocess.DEVNULL,
+    )
+    return tuple(clocks() - start)
 
 
 def main(
     checkout: Annotated[Path, typer.Option(help="The source to time.")] = Path(__file__).parents[1],
-    repeats: int = 3,
+    many: Annotated[int, typer.Option(help="Images in the large folder; 0 for none.")] = 10_000,
+    shipped: Annotated[bool, typer.Option(help="Use models of the shipped sizes.")] = False,
+    only: Annotated[list[str] | None, typer.Option(help="A command; repeat it.")] = None,
+    device: str = "cpu",
 ) -> None:
-    """Print each command's median, after a first run that fills the caches."""
+    """Print each command's seconds, with CPU seconds in brackets. A first run fills the caches."""
     checkout = checkout.resolve()
     (module,) = re.findall(r'mmext = "(.+):main"', (checkout / "pyproject.toml").read_text())
-    with TemporaryDirectory() as folder:
-        environment = dict(os.environ, PYTHONPATH=str(checkout))
-        run = partial(
-            subprocess.run, cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL
-        )
-        write_images(Path(folder))
-        names = sorted(set(re.findall(r"\S+\.pth", " ".join(COMMANDS.values()))))
-        run([sys.executable, "-c", WRITE_CHECKPOINTS, str(checkout), *names])
-        print("| Command | Seconds |", "|---|---|", sep="\n")
-        for title, line in COMMANDS.items():
-            command = [sys.executable, "-c", f"from {module} import main; main()", *line.split()]
-            times = [seconds(partial(run, command)) for _ in range(1 + repeats)]
-            print(f"| {title} | {statistics.median(times[1:]):.1f} |", flush=True)
+    with TemporaryDirectory() as temporary:
+        source, folder = Path(temporary, "all"), Path(temporary, "some")
+        write_images(source, max(many, FEW), max(many, FEW))
+        models = json.dumps(_SHIPPED_MODELS if shipped else _SMALL_MODELS)
+        _run(["-c", WRITE_CHECKPOINTS, models], source, checkout)
+        print(f"| Command | {FEW} images | Many | Seconds |", "|---|---|---|---|", sep="\n")
+        for name in only or COMMANDS:
+            line, share = COMMANDS[name]
+            line += _SMALL_SEGMENT * (name == "segment" and not shipped) + f" --device {device}"
+            count = round(many * (share if device == "cpu" else 1))
+            cells = ["", "", ""]
+            for i, images in enumerate([FEW, FEW, count][: 2 + (count > 0)]):
+                _with_first(source, images, folder)
+                program = ["-c", f"from {module} import main; main()", *line.split()]
+                cells[i] = "{:.1f} ({:.1f})".format(*_run(program, folder, checkout))
+            print(f"| {name} | {cells[1]} | {count:,} | {cells[2]} |", flush=True)
 
 
 if __name__ == "__main__":
