@@ -45,7 +45,8 @@ COMMANDS = {
 }
 _MRMAE, _SPCL = "mrmae_convvit-tiny_1xb16-15e_folder", "spcl_r50_1xb64-50e_own"
 _SMALL_REID = {
-    "model.backbone": dict(_delete_=True, type="ReIDResNet", name="resnet10t", last_stride=2),
+    "model.backbone": dict(_delete_=True, type="PretrainedBackbone", name="test_resnet.r160_in1k"),
+    "model.neck.gem": False,
     "size": (64, 32),
 }
 _SMALL_MODELS: dict[str, Any] = {
@@ -53,7 +54,7 @@ _SMALL_MODELS: dict[str, Any] = {
     "spcl.pth": (_SPCL, _SMALL_REID),
 }
 _SHIPPED_MODELS: dict[str, Any] = {
-    "mrmae.pth": ("mrmae_convvit-base_16xb128-200e_in1k", {}),
+    "mrmae.pth": ("mrmae_convvit-base_1xb64-100e_folder", {}),
     "spcl.pth": (_SPCL, {}),
 }
 _SMALL_SEGMENT = " --cfg-options size=112"

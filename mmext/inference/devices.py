@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
@@ -19,6 +20,7 @@ DeviceNames = str | torch.device | Sequence[str | torch.device] | None
 """One device, or several as a list or as in ``cuda:0,cuda:1``."""
 
 _HALVES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_TAKE_ANY_LAYOUT = ("mmext", "timm.", "torch.", "torchvision.")  # mmcv's ops, for one, do not
 _TENSOR_CORES_FROM = (7, 0)
 _IDLE_MEMORY = 0.8  # the share that is free on a GPU which no other job uses
 
@@ -45,7 +47,8 @@ class Replica:
 
     def batch(self, samples: list[Any]) -> Tensor:
         """Return samples from the pipeline as the model takes them."""
-        return self.preprocessor(self.collate(samples))["inputs"]
+        images = self.preprocessor(self.collate(samples))["inputs"]
+        return images.contiguous(memory_format=self._layout)
 
     def mixed(self, function: Callable[..., Result], *args: Any) -> Result:
         """See ``in_precision``."""
@@ -55,6 +58,13 @@ class Replica:
         """Return a copy on another device."""
         model, preprocessor = (copy.deepcopy(m).to(device) for m in (self.model, self.preprocessor))
         return replace(self, model=model, preprocessor=preprocessor, device=device)
+
+    @cached_property
+    def _layout(self) -> torch.memory_format:
+        """Convs are faster with the channels last, on CPUs and on tensor cores."""
+        is_safe = all(type(m).__module__.startswith(_TAKE_ANY_LAYOUT) for m in self.model.modules())
+        is_faster = self.device.type == "cpu" or self.precision != "fp32"
+        return torch.channels_last if is_safe and is_faster else torch.contiguous_format
 
 
 def in_precision(

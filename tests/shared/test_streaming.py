@@ -182,6 +182,19 @@ def test_ranks_on_one_host_share_its_cores(monkeypatch):
         assert cores.usable_cores() == share
 
 
+def test_only_known_layers_get_the_channels_last():
+    class Flattening(nn.Module):
+        def forward(self, x):
+            return x.view(len(x), -1)
+
+    def batch(model):
+        own = Replica(model, nn.Identity(), lambda x: dict(inputs=torch.stack(x)), CPU, "fp32")
+        return own.batch([torch.rand(3, 4, 4)] * 2)
+
+    assert batch(nn.Conv2d(3, 1, 1)).is_contiguous(memory_format=torch.channels_last)
+    assert (model := nn.Sequential(Flattening()))(batch(model)).shape == (2, 48)
+
+
 def test_mixed_precision_returns_fp32():
     x = torch.randn(4, 8)
     product, (order,) = replica("bf16").mixed(lambda x: (x @ x.T, [x.argmax()]), x)
