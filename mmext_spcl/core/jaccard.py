@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -166,6 +167,24 @@ def _arrays(matrix: sparse.csr_array) -> _Arrays:
     return matrix.indptr.astype(np.uint64), keys, matrix.data
 
 
+# NumPy's searchsorted and indexing by arrays would each take Numba a second to compile.
+@partial(compiled, inline="always")
+def _bisect(values: np.ndarray, low: Any, high: Any, wanted: int) -> int:
+    """Return the first place from ``low`` to ``high`` whose value is not below ``wanted``."""
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if values[middle] < wanted else (low, middle)
+    return low
+
+
+@partial(compiled, inline="always")
+def _spread(own: np.ndarray, rows: _Arrays, i: int, shown: bool) -> None:
+    """Write a row into a dense vector or, if not ``shown``, clear it again."""
+    ends, keys, weights = rows
+    for entry in range(ends[i], ends[i + 1]):
+        own[keys[entry]] = weights[entry] if shown else 0
+
+
 @compiled
 def _are_absent(
     ends: np.ndarray, columns: np.ndarray, first: np.ndarray, second: np.ndarray
@@ -173,9 +192,9 @@ def _are_absent(
     """Say for each pair whether a CSR pattern with sorted rows lacks it."""
     absent = np.empty(len(first), np.bool_)
     for pair in range(len(first)):
-        row = columns[ends[first[pair]] : ends[first[pair] + 1]]
-        place = np.searchsorted(row, second[pair])
-        absent[pair] = place == len(row) or row[place] != second[pair]
+        start, stop = ends[first[pair]], ends[first[pair] + 1]
+        place = _bisect(columns, np.int64(start), np.int64(stop), second[pair])
+        absent[pair] = place == stop or columns[place] != second[pair]
     return absent
 
 
@@ -209,14 +228,12 @@ def _distance(overlap: np.float32) -> float:
 def _compare(
     rows: _Arrays, ends: np.ndarray, columns: np.ndarray, found: np.ndarray, start: int, stop: int
 ) -> None:
-    row_ends, row_keys, row_weights = rows
     own = np.zeros(len(ends) - 1, np.float32)
     for i in range(start, stop):
-        own_keys = row_keys[row_ends[i] : row_ends[i + 1]]
-        own[own_keys] = row_weights[row_ends[i] : row_ends[i + 1]]
+        _spread(own, rows, i, True)
         for entry in range(ends[i], ends[i + 1]):
             found[entry] = _distance(_shared_weight(own, rows, columns[entry]))
-        own[own_keys] = 0
+        _spread(own, rows, i, False)
 
 
 @compiled
@@ -235,28 +252,26 @@ def _overlap(
 
     It stops at the first row for which the arrays might have no room.
     """
-    row_ends, row_keys, row_weights = rows
     head_ends, head_keys, head_weights = heads
     key_ends, key_rows, key_weights = index
-    shared, own = np.zeros((2, len(row_ends) - 1), np.float32)
+    shared, own = np.zeros(len(head_ends) - 1, np.float32), np.zeros(len(head_ends) - 1, np.float32)
     touched = np.empty(len(shared) + 1, np.uint32)
-    ends = np.zeros(len(asked) + 1, np.int32)
-    kept = 0
+    ends = np.empty(len(asked) + 1, np.int32)
+    ends[0] = kept = 0
     for place, i in enumerate(asked):
         if kept + len(shared) > len(values):
             return ends[: place + 1]
         count = np.uint64(0)
         for entry in range(head_ends[i], head_ends[i + 1]):
             key, weight = head_keys[entry], head_weights[entry]
-            holders = key_rows[key_ends[key] : key_ends[key + 1]]
-            passed = np.uint64(np.searchsorted(holders, starts[place]))
-            for other in range(key_ends[key] + passed, key_ends[key + 1]):
+            start, stop = np.int64(key_ends[key]), np.int64(key_ends[key + 1])
+            start = _bisect(key_rows, start, stop, starts[place])
+            for other in range(np.uint64(start), np.uint64(stop)):
                 j = key_rows[other]
                 touched[count] = j
                 count += np.uint64(shared[j] == 0)
                 shared[j] += min(weight, key_weights[other])
-        own_keys = row_keys[row_ends[i] : row_ends[i + 1]]
-        own[own_keys] = row_weights[row_ends[i] : row_ends[i + 1]]
+        _spread(own, rows, i, True)
         for j in touched[:count]:
             overlap, shared[j] = shared[j], 0
             if has_tails:
@@ -267,6 +282,6 @@ def _overlap(
             if distance <= radius:
                 values[kept], columns[kept] = distance, j
                 kept += 1
-        own[own_keys] = 0
+        _spread(own, rows, i, False)
         ends[place + 1] = kept
     return ends
