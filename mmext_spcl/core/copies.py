@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mmext.kernels import uses_gpu_forms
 from mmext_spcl.core.blocks import row_blocks
 from mmext_spcl.core.neighbours import lowest_of_each
 from mmext_spcl.core.parallel import in_parallel
@@ -83,11 +84,12 @@ def _sketch(features: Tensor) -> np.ndarray:
 
     It is computed in fp64, so that processes on different hardware drop the same rows.
     """
-    device = features.device if features.is_cuda else "cpu"  # Apple's GPUs have no fp64
     shape = (features.shape[1], _SKETCH_WIDTH)
-    planes = torch.from_numpy(np.random.default_rng(0).normal(0, shape[1] ** -0.5, shape)).to(
-        device
-    )
-    bands = row_blocks(len(features), 64 * features.shape[1])
-    sketch = torch.cat([features[band].to(device).double() @ planes for band in bands])
-    return (sketch - sketch[0]).float().cpu().numpy()
+    planes = np.random.default_rng(0).normal(0, _SKETCH_WIDTH**-0.5, shape)
+    bands = row_blocks(len(features), 16 * features.shape[1])
+    if uses_gpu_forms(features) and not features.is_mps:  # Apple's GPUs have no fp64
+        on_device = torch.from_numpy(planes).to(features.device)
+        sketch = torch.cat([features[band].double() @ on_device for band in bands]).cpu().numpy()
+    else:
+        sketch = np.concatenate([features[band].cpu().numpy() @ planes for band in bands])
+    return (sketch - sketch[0]).astype(np.float32)

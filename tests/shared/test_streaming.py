@@ -192,7 +192,8 @@ def test_only_known_layers_get_the_channels_last():
         return own.batch([torch.rand(3, 4, 4)] * 2)
 
     assert batch(nn.Conv2d(3, 1, 1)).is_contiguous(memory_format=torch.channels_last)
-    assert (model := nn.Sequential(Flattening()))(batch(model)).shape == (2, 48)
+    model = nn.Sequential(Flattening())
+    assert model(batch(model)).shape == (2, 48)
 
 
 def test_mixed_precision_returns_fp32():

@@ -83,7 +83,7 @@ def test_crowds_get_the_reference_partition(features, options):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_the_filter_never_parts_copies(device):
+def test_the_filter_never_parts_copies(device, forms):
     features = make_copies(600, WIDTH, sets=80).to(device)
     labels = pseudo_labels(features, alpha=2.0).labels  # no cluster is that independent
     assert same_partition(labels.cpu(), np.r_[:200, 200 + np.arange(400) % 80])
