@@ -1,10 +1,11 @@
 """The paper's SpCL and each switch beyond it, unsupervised, on a cut of Market-1501."""
 
 import csv
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from statistics import mean
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,6 +14,17 @@ from mmext.io.checkpoints import find_checkpoint
 
 CONFIG = REPO / "configs/spcl/own/spcl_r18_1xb32-15e_own.py"
 HOOK = "default_hooks.memory"
+PLAIN = [
+    "default_hooks.safeguard=None",
+    f"{HOOK}.eps=0.5",
+    f"{HOOK}.k1=30",
+    f"{HOOK}.whiten=False",
+    "model.neck.stages=1",
+    "model.backbone.last_stride=1",
+    "model.backbone.frozen_stages=0",
+    "train_dataloader.sampler.iterations=100",
+]
+"""What the switches are compared on: the paper's network, with no whitening or blend."""
 UNDO = {
     "paper": [],
     "cluster-memory": [
@@ -27,24 +39,14 @@ UNDO = {
     "ca-jaccard": [f"{HOOK}.camera_aware=False"],
 }
 """What turns each switch of the config off. A run has its own switch and those above it."""
-DINOV2 = [
-    "model.backbone.type=ReIDViT",
-    "model.backbone.name=vit_small_patch14_reg4_dinov2.lvd142m",
-    "model.neck.in_channels=384",
-    "model.neck.gem=False",
-    "optim_wrapper.optimizer.type=AdamW",
-    "optim_wrapper.optimizer.lr=3e-5",
-    "optim_wrapper.optimizer.weight_decay=0.01",
-]
 RUNS = {
     **{name: [*chain(*[*UNDO.values()][i + 1 :])] for i, name in enumerate(UNDO)},
     **{f"no-{name}": UNDO[name] for name in ("gem", "centring")},
-    "dinov2": DINOV2,
 }
 
 
-def write_cut(market: Path, table: Path, first: int = 0) -> None:
-    """List 150 training identities, unlabelled, and 150 query identities, from the ``first`` on."""
+def market_cut(market: Path, first: int = 0) -> Iterator[dict[str, Any]]:
+    """Yield the crops of 150 training and 150 query identities, from the ``first`` on."""
 
     def identity(path: Path) -> int:
         return int(path.name.split("_")[0])
@@ -56,20 +58,18 @@ def write_cut(market: Path, table: Path, first: int = 0) -> None:
     train_ids, test_ids = (
         sorted(set(map(identity, p)))[first : first + 150] for p in (train, query)
     )
-    with table.open("w", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(["path", "identity", "camera", "split"])
-        for split, paths in dict(train=train, query=query, gallery=gallery).items():
-            writer.writerows(
-                [
-                    path,
-                    "" if split == "train" else identity(path),
-                    path.name.split("_")[1][:2],
-                    split,
-                ]
-                for path in paths
-                if identity(path) in (train_ids if split == "train" else test_ids)
-            )
+    for split, paths in dict(train=train, query=query, gallery=gallery).items():
+        for path in paths:
+            if identity(path) in (train_ids if split == "train" else test_ids):
+                camera = path.name.split("_")[1][:2]
+                yield dict(path=path, identity=identity(path), camera=camera, split=split)
+
+
+def write_table(path: Path, rows: list[dict[str, Any]]) -> None:
+    with path.open("w", newline="") as file:
+        writer = csv.DictWriter(file, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
 
 
 def train_and_test(work_dir: Path, options: list[str], amp: bool = False) -> dict[str, float]:
@@ -90,13 +90,16 @@ def main(
 ) -> None:
     """Print mAP and R1 after the last epoch, for each seed."""
     work_dir.mkdir(parents=True, exist_ok=True)
-    write_cut(market, work_dir / "cut.csv", first)
+    rows = [*market_cut(market, first)]
+    write_table(
+        work_dir / "cut.csv", [r | dict(identity="") if r["split"] == "train" else r for r in rows]
+    )
     print("| Run | mAP | R1 | Mean mAP |\n|---|---|---|---|")
     for name in run or RUNS:
         results = []
         for number in seed or (1, 2):
             options = [f"data_root={work_dir / 'cut.csv'}", f"randomness.seed={number}"]
-            options += [f"train_cfg.max_epochs={epochs}", *RUNS[name]]
+            options += [f"train_cfg.max_epochs={epochs}", *PLAIN, *RUNS[name]]
             results.append(train_and_test(work_dir / f"{name}{number}", options, amp))
         maps, firsts = (", ".join(f"{r[k]:.1f}" for r in results) for k in ("reid/mAP", "reid/R1"))
         print(

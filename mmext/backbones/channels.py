@@ -20,11 +20,13 @@ def with_channels(
 
     Args:
         kind: The class that it names, if there is one.
-        every: Give those of all the backbone's outputs, not of the last.
+        every: Give those of all the backbone's outputs, not of the last. So it is for a section
+            that takes several ``stages``.
     """
     wanted = inspect.signature(kind).parameters.get("in_channels") if kind else None
     if section.get("in_channels") or wanted is None or wanted.default is not wanted.empty:
         return dict(section)
+    every = every or section.get("stages", 1) > 1
     channels = backbone.channels if isinstance(backbone, Backbone) else _tried(backbone)
     if not channels:
         raise ValueError(

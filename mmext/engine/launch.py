@@ -4,7 +4,9 @@ import sys
 import time
 from argparse import ArgumentParser
 from collections.abc import Sequence
+from contextlib import redirect_stderr
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from io import StringIO
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,7 +22,7 @@ def run_toolbox_script(script: Literal["train", "test"], args: Sequence[str]) ->
     """Run ``train.py`` or ``test.py`` of the config's ``default_scope``, in this process."""
     config = next((arg for arg in args if arg.endswith(".py") and "=" not in arg), None)
     if config is None:
-        print(_USAGE.format(script=script, checkpoint="CHECKPOINT " if script == "test" else ""))
+        print(_USAGE.format(script=script, checkpoint="[CHECKPOINT] " if script == "test" else ""))
         sys.exit(0 if {"-h", "--help"} & set(args) else 2)
     if not Path(config).is_file():
         sys.exit(f"error: no config file at {config}")
@@ -44,10 +46,13 @@ def run_toolbox_script(script: Literal["train", "test"], args: Sequence[str]) ->
 
         parser = ArgumentParser(script, add_help=False, allow_abbrev=False)
         parser.add_argument("--cfg-options", nargs="+", action=OverridesAction)
-        with_overrides(cfg.to_dict(), parser.parse_known_args(args)[0].cfg_options)  # to check them
+        merged = with_overrides(cfg.to_dict(), parser.parse_known_args(args)[0].cfg_options)
 
         adapt_script(tool, MMExtRunner, OverridesAction)
         args = _with_option(_resume_as_option(list(args), config), f"job={script}")
+        if script == "test" and not _parses(tool, path, args):  # what a run would start from
+            after = args.index(config) + 1
+            args = [*args[:after], merged.get("load_from") or "", *args[after:]]
     sys.argv = [str(path), *args]
     try:
         tool.main()
@@ -55,6 +60,19 @@ def run_toolbox_script(script: Literal["train", "test"], args: Sequence[str]) ->
         _leave_process_group()
         raise
     _leave_process_group()
+
+
+def _parses(tool: Any, path: Path, args: Sequence[str]) -> bool:
+    """Whether the script takes ``args``. Its test needs a checkpoint, which ours may leave out."""
+    sys.argv = [str(path), *args]
+    try:
+        with redirect_stderr(StringIO()):
+            tool.parse_args()
+    except SystemExit as stop:
+        if not stop.code:  # it has printed its help
+            raise
+        return False
+    return True
 
 
 def _leave_process_group() -> None:

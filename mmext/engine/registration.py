@@ -1,6 +1,7 @@
 """The runner and the guards that every config uses, registered in mmengine."""
 
 from mmext.engine.amp import Bf16OptimWrapper
+from mmext.engine.best import KeepBestHook
 from mmext.engine.building import ToolboxBuilder
 from mmext.engine.guard import NonFiniteGuard
 from mmext.engine.patches import record_overrides
@@ -13,6 +14,7 @@ record_overrides()
 __all__ = [
     "Bf16OptimWrapper",
     "ExactResumeHook",
+    "KeepBestHook",
     "MMExtRunner",
     "NonFiniteGuard",
     "SafeCheckpointHook",

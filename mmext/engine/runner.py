@@ -69,6 +69,7 @@ class MMExtRunner(Runner):
         self._training = False
         self._termination = Termination()
         self._loaded = False
+        self._job: str | None = None
         self._record: dict[str, Any] = {}
         # mmengine would give runners that start in one second the same logger and message hub.
         if number := next(_BUILT):
@@ -88,13 +89,17 @@ class MMExtRunner(Runner):
             if job == "train":
                 _lock(locks, cfg.work_dir, checkpoint_folder(cfg))
             runner = super().from_cfg(cfg)
-        runner.start = start
+        runner.start, runner._job = start, job
         runner._rendering = RunRendering.continuing(cfg, start.checkpoint)
         for name in ("_train_dataloader", "_val_dataloader", "_test_dataloader"):
             setattr(runner, name, runner._rendering.share(getattr(runner, name)))
         if start.loader is not None:
             runner._train_dataloader = start.loader
         return runner
+
+    def rendered(self, dataloader: Any) -> Any:
+        """Return a dataloader's config, set to read images as the rest of the run does."""
+        return self._rendering.share(dataloader)
 
     def wrap_model(self, model_wrapper_cfg: dict[str, Any] | None, model: nn.Module) -> nn.Module:
         if self.cfg.get("sync_bn"):
@@ -250,10 +255,18 @@ class MMExtRunner(Runner):
                 self.resume(self.start.source)
             elif source := self.cfg.get("load_from") or self.start.source:
                 load_strictly(self, self._read(source), source, new_heads=self._training)
-            elif not self.cfg.get("train_cfg"):
-                init_training_free(bare_model(self))
+            elif self._job == "test" or not self.cfg.get("train_cfg"):
+                self._start_untrained()
         self._loaded, self.start.checkpoint = True, None
         start_averages(self)
+
+    def _start_untrained(self) -> None:
+        """A hook with ``start_untrained`` makes a model with new layers fit to test as it is."""
+        if hooks := [hook for hook in self.hooks if hasattr(hook, "start_untrained")]:
+            self._init_model_weights()
+            hooks[0].start_untrained(self)
+        else:
+            init_training_free(bare_model(self))
 
     def resume(self, filename: Any, *args: Any, **kwargs: Any) -> None:
         if not (self.start.resumes and self._training and filename == self.start.source):

@@ -89,6 +89,8 @@ def find_start(cfg: Config, trains: bool = True) -> Start:
     found: str | Path | None = wanted
     if wanted == "auto":
         found = from_first_rank(lambda: latest_checkpoint(checkpoint_folder(cfg)))
+    elif wanted and trains:  # a work directory would stand for its best model
+        found = from_first_rank(lambda: latest_checkpoint(wanted)) or wanted
     source = (found or cfg.get("load_from")) if trains else (cfg.get("load_from") or found)
     if not source:
         return Start(follows_folder=wanted == "auto")

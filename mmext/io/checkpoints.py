@@ -22,6 +22,7 @@ from mmext.io.writing import new_file, written_whole
 StrPath = str | os.PathLike[str]
 
 EXPORT_VERSION = 1
+BEST = "best_model"
 _NUMBERED = re.compile(r"(?:epoch|iter)_(\d+)(?:_step_(\d+))?$")
 _TRUSTED = ContextVar("trusted", default=False)
 
@@ -30,6 +31,11 @@ def numbered_checkpoints(folder: StrPath) -> list[Path]:
     """Return a run's ``epoch_N``, ``epoch_N_step_M`` or ``iter_N`` files, oldest first."""
     paths = (path for path in Path(folder).glob("*.pth") if _NUMBERED.match(path.stem))
     return sorted(paths, key=position_of)
+
+
+def best_checkpoints(folder: StrPath) -> list[Path]:
+    """Return the files of a run that keeps its best model: its start, and then that model."""
+    return sorted(Path(folder).glob(f"{BEST}_*_[0-9]*.pth"), key=position_of)
 
 
 def position_of(path: Path) -> tuple[int, int]:
@@ -48,9 +54,9 @@ def latest_checkpoint(folder: StrPath) -> Path | None:
 
 
 def find_checkpoint(path: StrPath) -> Path:
-    """Return ``path`` if it is a file, or the latest checkpoint if it is a run's work directory."""
+    """Return ``path`` if it is a file, or a work directory's best model, or else its latest."""
     path = Path(path).expanduser()
-    found = path if path.is_file() else latest_checkpoint(path)
+    found = path if path.is_file() else [latest_checkpoint(path), *best_checkpoints(path)][-1]
     if found is None:
         raise FileNotFoundError(
             f"No checkpoint at {path}: expected a file, or the work directory of a run "

@@ -41,7 +41,10 @@ def train(
 def score(
     context: typer.Context,
     config: Config,
-    weights: Annotated[str, typer.Argument(help="A checkpoint, its URL, or a work directory.")],
+    weights: Annotated[
+        str,
+        typer.Argument(help="A checkpoint, its URL, or a work directory. Default: the backbone's."),
+    ] = "",
     device: Device = None,
     as_json: Json = False,
 ) -> None:
@@ -49,7 +52,8 @@ def score(
 
     Example: mmext test spcl_r50_1xb64-50e_market1501 work_dirs/run --json
     """
-    _run("test", [str(find_config(config)), weights, *context.args], device, as_json)
+    args = [str(find_config(config)), *filter(None, [weights]), *context.args]
+    _run("test", args, device, as_json)
 
 
 def _run(

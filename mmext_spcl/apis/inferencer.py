@@ -5,7 +5,7 @@ import json
 import os
 from collections import deque
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -129,14 +129,13 @@ class ReIDInferencer(Inferencer):
         Args:
             cameras: One for each crop. Default: those that the data gives, or none.
         """
+        from mmext_spcl.core.adaptive import stated_options
         from mmext_spcl.core.clustering import Clustering  # numba and scipy are slow to import
 
         items, given = list_crops(inputs), self.settings.get("clustering") or {}
         if cameras is not None and len(cameras) != len(items):
             raise ValueError(f"There are {len(items)} crops, but {len(cameras)} cameras.")
-        trained = Clustering(
-            **{f.name: given[f.name] for f in fields(Clustering) if f.name in given}
-        )
+        trained = Clustering(**stated_options(given))
         radii, k1 = radii or [trained.eps], k1 or trained.k1
         unfiltered = replace(
             trained, eps_gap=0, k1=k1, k2=min(k1, trained.k2), independence=False, compactness=False

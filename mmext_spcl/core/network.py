@@ -13,6 +13,8 @@ from mmext.backbones.vit import NoPlainViTError, ViTBackbone
 from mmext.io.checkpoints import StrPath
 from mmext_spcl.core.checkpoint import fit_to
 
+_STAGE_LENGTH = 16  # at length 1, a channel would vary by less than the eps of BN
+
 
 class InstanceBatchNorm(nn.Module):
     """IBN-a's layer: instance norm on half of the channels, batch norm on the rest."""
@@ -28,12 +30,13 @@ class InstanceBatchNorm(nn.Module):
 
 
 class ReIDResNet(ResNetBackbone):
-    """One of timm's ResNets, which returns its last stage.
+    """One of timm's ResNets, which returns its last three stages.
 
     Args:
         ibn: Make it IBN-a: instance norm in the first norm of each block of layers 1 to 3.
         pretrained: A file has torchvision's keys or IBN-Net's.
         last_stride: The stride of layer 4.
+        frozen_stages: Leave the stem and this many layers as they are, BN's statistics included.
     """
 
     def __init__(
@@ -42,26 +45,51 @@ class ReIDResNet(ResNetBackbone):
         ibn: bool = False,
         pretrained: bool | StrPath = True,
         last_stride: int = 1,
+        frozen_stages: int = 0,
     ) -> None:
         if ibn and pretrained is True:
             raise ValueError("timm has no IBN-a weights: set pretrained to their path or URL.")
-        super().__init__(name, pretrained, 1)
+        super().__init__(name, pretrained, 3)
         for module in self.layer4[0].modules():
             if getattr(module, "stride", None) in (2, (2, 2)) and not list(module.children()):
                 if not isinstance(module, nn.Conv2d):
                     raise ValueError(f"{name} downsamples by pooling; choose a plain ResNet.")
                 module.stride = (last_stride, last_stride)
-        self.strides = (self.strides[0] // 2 * last_stride,)
+        self.strides = (*self.strides[:2], self.strides[2] // 2 * last_stride)
         if ibn:
             for block in (*self.layer1, *self.layer2, *self.layer3):
                 block.bn1 = InstanceBatchNorm(block.bn1.num_features)
+        layers = [f"layer{stage + 1}" for stage in range(frozen_stages)]
+        self._frozen = ["conv1", "bn1", *layers] if layers else []
+        for layer in self._frozen:
+            self.get_submodule(layer).requires_grad_(False)
+
+    def train(self, mode: bool = True) -> "ReIDResNet":
+        super().train(mode)
+        for layer in self._frozen:
+            self.get_submodule(layer).eval()
+        return self
 
     def read_pretrained(self) -> dict[str, Tensor]:
         return fit_to(super().read_pretrained(), self.state_dict())
 
 
 class ReIDViT(ViTBackbone):
-    """A ViT whose embedding is its class token."""
+    """A ViT whose embedding is its class token.
+
+    Args:
+        frozen_patches: Leave the patch projection as it is, which steadies training.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        pretrained: bool | StrPath = True,
+        frozen_patches: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(name, pretrained, **kwargs)
+        self.patch_embed.requires_grad_(not frozen_patches)
 
     def forward(self, images: Tensor) -> tuple[Tensor]:
         return (self.encode(images, [-1])[0][0],)
@@ -86,21 +114,30 @@ class EmbeddingNeck(nn.Module):
     Args:
         gem: Pool a map by its generalised mean, with a learnt power that starts at 3, instead of
             its mean. It suits maps that end in a ReLU: negative values count as 0.
+        stages: Pool this many of the last outputs, and join them with equal weights. The earlier
+            ones keep colour and texture. It needs ``in_channels`` for each, which is the default.
     """
 
-    def __init__(self, in_channels: int, gem: bool = False) -> None:
+    def __init__(
+        self, in_channels: int | Sequence[int], gem: bool = False, stages: int = 1
+    ) -> None:
         super().__init__()
-        self.feat_bn = nn.BatchNorm1d(in_channels)
+        self.widths = [in_channels] if isinstance(in_channels, int) else [*in_channels][-stages:]
+        self.feat_bn = nn.BatchNorm1d(sum(self.widths))
         self.power = nn.Parameter(torch.tensor([3.0])) if gem else None
 
     def forward(self, outputs: Sequence[Tensor] | Tensor) -> Tensor:
-        x = outputs if isinstance(outputs, Tensor) else outputs[-1]
-        if x.ndim not in (2, 4) or x.shape[1] != self.feat_bn.num_features:
-            raise ValueError(
-                f"The backbone gives {tuple(x.shape)}, but the neck expects (N, C) or "
-                f"(N, C, H, W) with C = in_channels = {self.feat_bn.num_features}."
-            )
-        return F.normalize(self.feat_bn(self._pool(x.float())))
+        used = [outputs] if isinstance(outputs, Tensor) else outputs[-len(self.widths) :]
+        for x, width in zip(used, self.widths, strict=True):
+            if x.ndim not in (2, 4) or x.shape[1] != width:
+                raise ValueError(
+                    f"The backbone gives {tuple(x.shape)}, but the neck expects (N, C) or "
+                    f"(N, C, H, W) with C = in_channels = {width}."
+                )
+        parts = [self._pool(x.float()) for x in used]
+        if len(parts) > 1:
+            parts = [torch.cat([_STAGE_LENGTH * F.normalize(part) for part in parts], dim=1)]
+        return F.normalize(self.feat_bn(parts[0]))
 
     def _pool(self, x: Tensor) -> Tensor:
         if self.power is None:

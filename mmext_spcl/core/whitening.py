@@ -4,9 +4,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+_FLOOR = 0.05  # of the mean variance: directions below it are not stretched further
+_PRIOR = 8  # crops. With about as few, little is changed
+
 
 class Whitening(nn.Module):
     """Maps unit features to unit features. Until ``fit``, it changes nothing and has no state.
+
+    It goes half the way, by the fourth root of each variance. With few identities the widest
+    directions are those that tell them apart, and full whitening would lose them.
 
     Attributes:
         mean: (C,) what is subtracted first.
@@ -28,10 +34,11 @@ class Whitening(nn.Module):
         mean = features.float().mean(0)
         with torch.autocast(features.device.type, enabled=False):
             centred = features.float() - mean
-            variances, axes = torch.linalg.eigh((centred.T @ centred / count).cpu().double())
-        floor = (variances.sum() / min(count, width)).clamp(min=1e-8)
-        matrix = axes * (1 + variances / floor).rsqrt() @ axes.T
-        self.mean, self.matrix = mean * count / (count + 1), matrix.to(mean)
+            covariance = centred.T @ centred / count
+            variances, axes = torch.linalg.eigh(covariance if mean.is_cuda else covariance.cpu())
+            floor = (_FLOOR + _PRIOR / count) * variances.sum() / min(count, width)
+            matrix = axes * (1 + variances.clamp(min=0) / (floor + 1e-8)) ** -0.25 @ axes.T
+        self.mean, self.matrix = mean * count / (count + _PRIOR), matrix.to(mean)
 
     def forward(self, features: Tensor) -> Tensor:
         if self.mean is None or self.matrix is None:
@@ -43,3 +50,10 @@ class Whitening(nn.Module):
         """Make room for the state of features such as the (C,) ``like``, or for none."""
         self.mean = None if like is None else torch.zeros_like(like)
         self.matrix = None if like is None else torch.eye(len(like)).to(like)
+
+
+def whitened(features: Tensor) -> Tensor:
+    """Return (N, C) unit features, whitened on themselves."""
+    whitening = Whitening()
+    whitening.fit(features)
+    return whitening(features)

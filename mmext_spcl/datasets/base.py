@@ -27,17 +27,20 @@ class RetrievalDataset(BaseDataset, ABC):
     """A re-ID data set. Subclasses list its crops.
 
     Each sample has ``img_path``, ``gt_label`` (-1 if unknown), ``camera``, ``tracklet`` (-1 if
-    unknown), the ``identity``'s name, and the ``box`` if the image is a frame. A test sample also
-    has ``is_query`` and ``is_gallery``; it may be both.
+    unknown), the ``identity``'s name, and the ``box`` if the image is a frame. ``known`` is
+    ``gt_label``, but -1 where that only stands for a track; ``video`` and ``frame`` may be None.
+    A test sample also has ``is_query`` and ``is_gallery``; it may be both.
 
     Args:
         split: ``train``; or ``test`` or ``val``, for the queries and the gallery together.
 
     Attributes:
         doubt: Why the identities were left unknown, if the data may hold some.
+        scored_split: The split that a test reads, or "" if the data is undivided.
     """
 
     doubt = ""
+    scored_split = "test"
 
     def __init__(self, data_root: str, split: str = "train", **kwargs: Any) -> None:
         if split not in ("train", "val", "test"):
@@ -111,6 +114,9 @@ def _rows(crops: Iterable[Crop]) -> list[dict[str, Any]]:
             gt_label=labels[crop.identity],
             camera=cameras[crop.camera],
             tracklet=tracklets[crop.tracklet],
+            known=-1 if crop.label is None else labels[crop.identity],
+            video=crop.video,
+            frame=crop.frame,
         )
         for crop in crops
     ]

@@ -11,8 +11,9 @@ from mmdet.registry import DATASETS
 from mmengine.dataset import Compose
 from torch.utils.data import Dataset
 
-from mmext.data.crops import Crop
+from mmext.data.crops import Crop, concurrent_tracklets
 from mmext.seeding import Draw
+from mmext_spcl.core.constraints import Constraints
 from mmext_spcl.datasets.cutting import cut_boxes
 
 
@@ -22,6 +23,9 @@ class Domain:
     Attributes:
         identities: Numbered from 0, or None unless all are known and there are several.
         tracklets: Numbered from 0, with -1 for a crop that is in none.
+        known: The numbers of the identities that the user gave, with -1 for the other crops.
+        offered: Those that may be trained on: the labels of a table that leaves others blank.
+        taught: Those of them that are not withheld.
         boxes: (N, 4) corners in the frames, or zeros where the whole image is the crop.
     """
 
@@ -40,6 +44,26 @@ class Domain:
         names, numbers = np.unique(labels, return_inverse=True)
         # A lone identity is a folder that merely wraps the pictures.
         self.identities: Any = numbers if all(names >= 0) and len(names) != 1 else None
+        self.known = np.array([row.get("known", row["gt_label"]) for row in rows], np.int64)
+        # Among folders, a loose or junk file must not turn all the others into labels.
+        is_table = os.path.isfile(getattr(dataset, "root", ""))
+        self.offered = self.taught = np.where(is_table and (self.known < 0).any(), self.known, -1)
+        timed = (
+            Crop("", tracklet=str(row["tracklet"]), video=row["video"], frame=row["frame"])
+            for row in rows
+            if row.get("tracklet", -1) >= 0 and "frame" in row
+        )
+        self._apart = np.array(sorted(concurrent_tracklets(timed)), np.int64).reshape(-1, 2)
+
+    def withhold(self, identities: np.ndarray) -> None:
+        """Keep the labels of these ``known`` identities out of training, to score on them."""
+        self.taught = np.where(np.isin(self.taught, identities), -1, self.taught)
+
+    def constraints(self) -> Constraints | None:
+        """Return what tracklets and labels say about the crops, if anything."""
+        if (self.tracklets < 0).all() and (self.taught < 0).all():
+            return None
+        return Constraints(self.tracklets, self._apart.tolist(), self.taught)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -62,7 +86,7 @@ class SpCLDataset(Dataset):
     Args:
         pipeline: The training transforms.
         memory_pipeline: The test transforms, with which the memory is filled.
-        target: Config of the data set whose identities are not trained on.
+        target: Config of the data set that is clustered.
         source: Config of a labelled data set.
     """
 
@@ -113,9 +137,12 @@ class SpCLDataset(Dataset):
         """Yield what training knows of each crop, which a resumed run must find unchanged."""
         crops = map(self.crop, range(len(self)))
         cameras = chain(self.source.cameras, self.target.cameras)
-        for crop, camera, row in zip(crops, cameras, self.memory_rows, strict=True):
+        links = np.stack([self.target.tracklets, self.target.offered], 1).tolist()
+        links = [[]] * len(self.source) + [link * (max(link) >= 0) for link in links]
+        for crop, camera, row, link in zip(crops, cameras, self.memory_rows, links, strict=True):
+            label = [row, *link] if link else row
             yield dict(
-                img_path=crop.path, camera=camera, gt_label=row, instances=[dict(bbox=crop.box)]
+                img_path=crop.path, camera=camera, gt_label=label, instances=[dict(bbox=crop.box)]
             )
 
     def class_counts(self) -> dict[str, tuple[int, int]]:

@@ -96,6 +96,7 @@ class OwnReID(RetrievalDataset):
             names = ("", "")
         else:
             raise Unlabelled(f"{self.root} needs a test split, or both query and gallery.")
+        self.scored_split = "test" if names[0] == "query" else names[0]
         queries, gallery = ([c for c in parts[n].crops if c.identity != UNKNOWN] for n in names)
         both = [*queries, *gallery]
         if unknown := [crop for crop in both if crop.identity is None]:

@@ -1,6 +1,7 @@
 """Batches for SpCL. Both samplers run in the main process, so workers hold no stale labels."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 import numpy as np
 from mmdet.registry import DATA_SAMPLERS
@@ -10,13 +11,15 @@ from mmext.seeding import Draw
 from mmext_spcl.core.sampling import identity_batches
 from mmext_spcl.datasets.domains import SpCLDataset
 
+_IMAGES_PER_STEP = 80  # short epochs: clustering again gains more than further steps do
+
 
 @DATA_SAMPLERS.register_module()
 class IdentitySampler:
     """Draws each domain's batches from its groups. All ranks draw the same ones.
 
     Args:
-        iterations: Batches in an epoch.
+        iterations: Batches in an epoch. ``auto`` follows the number of images, from 10 to 100.
         instances: Pictures drawn from a group at a time.
 
     Attributes:
@@ -24,8 +27,14 @@ class IdentitySampler:
     """
 
     def __init__(
-        self, dataset: SpCLDataset, iterations: int, instances: int = 4, seed: int | None = None
+        self,
+        dataset: SpCLDataset,
+        iterations: int | Literal["auto"],
+        instances: int = 4,
+        seed: int | None = None,
     ) -> None:
+        if iterations == "auto":
+            iterations = min(max(len(dataset) // _IMAGES_PER_STEP, 10), 100)
         if min(iterations, instances) < 1:
             raise ValueError(
                 f"iterations and instances must be positive; got {iterations, instances}."

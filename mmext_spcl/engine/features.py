@@ -1,6 +1,6 @@
 """The work that the ranks share: the memory's first features, and the neighbour search."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,28 +41,33 @@ def embed_memory_rows(
         for is_source, start, stop in ((True, 0, sources), (False, sources, len(dataset))):
             own = slice(start + rank, stop, processes)
             rows = torch.tensor(dataset.memory_rows[own], device=device).split(_BATCH_SIZE)
-            batches = with_progress(_batches(dataset, own, like, device), "Filling the memory")
+            batches = with_progress(_batches(dataset, own, like), "Filling the memory")
             with source_domain(is_source):
                 for i, images in enumerate(batches):
-                    images = images.to(device, non_blocking=True)
-                    # The preprocessor would wait for the device to upload labels, so it gets none.
-                    batch = model.data_preprocessor(
-                        dict(inputs=images, data_samples=[ReIDDataSample()])
-                    )
-                    sums.index_add_(0, rows[i], model.extract_feat(batch["inputs"]).float())
+                    features = model.extract_feat(preprocessed(model, images))
+                    sums.index_add_(0, rows[i], features.float())
         return sums
 
     all_reduce(sums := in_precision(device, precision, own_sums))
     return sums
 
 
-def _batches(
-    dataset: SpCLDataset, part: slice, like: DataLoader, device: torch.device
-) -> Iterable[Tensor]:
+def preprocessed(model: SpCL, images: Tensor) -> Tensor:
+    """The preprocessor would wait for the device to upload labels, so it gets none."""
+    images = images.to(model.neck.feat_bn.running_mean.device, non_blocking=True)
+    return model.data_preprocessor(dict(inputs=images, data_samples=[ReIDDataSample()]))["inputs"]
+
+
+def _batches(dataset: SpCLDataset, part: slice, like: DataLoader) -> Iterable[Tensor]:
     if not (indices := range(len(dataset))[part]):
         return ()
     if (crops := getattr(like, "crops", None)) is not None:
         return crops[part].split(_BATCH_SIZE)
+    return image_batches(dataset, indices, like)
+
+
+def image_batches(dataset: Any, indices: Sequence[int], like: DataLoader) -> Iterable[Tensor]:
+    """Return the raw images of some samples, read by workers like those of ``like``."""
     return DataLoader(
         dataset,
         batch_size=_BATCH_SIZE,
@@ -70,7 +75,7 @@ def _batches(
         num_workers=like.num_workers,
         worker_init_fn=like.worker_init_fn,
         collate_fn=_stacked_images,
-        pin_memory=device.type == "cuda",
+        pin_memory=torch.cuda.is_available(),
     )
 
 

@@ -1,7 +1,5 @@
 """The self-paced loop: fill the memory, then regroup its target rows before each epoch."""
 
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,19 +11,21 @@ from mmengine.hooks import Hook
 from mmengine.runner import EpochBasedTrainLoop, Runner
 from torch.nn import functional as F
 
-from mmext.engine.ranks import from_first_rank
+from mmext.engine.amp import precision_of
 from mmext.engine.wrapping import bare_model
+from mmext_spcl.core.adaptive import AUTO
 from mmext_spcl.core.clustering import Clustering
 from mmext_spcl.core.memory import LEFT_OUT, ClusterMemory, HybridMemory
 from mmext_spcl.core.pictures import plot_clustering
 from mmext_spcl.core.statistics import cluster_statistics
 from mmext_spcl.datasets import SpCLDataset
-from mmext_spcl.engine.features import embed_memory_rows, shared
+from mmext_spcl.engine.embedding import whiten_untrained
+from mmext_spcl.engine.features import embed_memory_rows
+from mmext_spcl.engine.grouping import GIANT_SHARE, Grouping
 from mmext_spcl.models import SpCL
 
 _HISTORY = "spcl/clustering"
 _CENTRES = "memory_centres"
-_GIANT_SHARE = 0.9
 
 
 @HOOKS.register_module()
@@ -37,20 +37,30 @@ class HybridMemoryHook(Hook):
             clusters they are always trained on.
         oracle: Use the target's true identities instead of clustering.
         refresh: Embed all pictures again before each epoch, not only before the first.
-        **clustering: See ``Clustering``. Unless ``k1`` is given, it is halved while it joins a
-            few images into one cluster.
+        constraints: Obey the target's tracklets, and the labels of a partly labelled table.
+        whiten: Cluster whitened features.
+        **clustering: See ``Clustering``. Unless ``k1`` is a number, it is halved while it joins a
+            few images into one cluster. ``k1="auto"`` is ``fitted_clustering``'s. ``eps="auto"``
+            is 0.5, or up to 0.65 while most images would be outliers.
     """
 
     options_of = Clustering
 
     def __init__(
-        self, outliers: bool = True, oracle: bool = False, refresh: bool = False, **clustering: Any
+        self,
+        outliers: bool = True,
+        oracle: bool = False,
+        refresh: bool = False,
+        constraints: bool = False,
+        whiten: bool = False,
+        **clustering: Any,
     ) -> None:
         self.outliers = outliers
         self.oracle = oracle
         self.refresh = refresh
-        self.clustering = Clustering(**clustering)
-        self._chose_k1 = "k1" in clustering
+        self.constraints = constraints
+        self.grouping = Grouping(whiten, **clustering)
+        self._embedded: dict[int, torch.Tensor] = {}  # by the step, for the latest only
         self._centres: torch.Tensor | None = None
 
     @staticmethod
@@ -60,7 +70,27 @@ class HybridMemoryHook(Hook):
         return (
             f"With {k1} neighbours each, {crops} crops may fall into one cluster, which stops "
             "training. Lower default_hooks.memory.k1; 'mmext radii' shows the clusters."
-        ) * (0 < crops < 2 * k1)
+        ) * (k1 != AUTO and 0 < crops < 2 * k1)
+
+    def start_untrained(self, runner: Runner) -> None:
+        """For a test without a checkpoint. The runner has given the backbone its weights."""
+        whiten_untrained(runner)
+
+    def embedded(self, runner: Runner, anew: bool = False) -> torch.Tensor:
+        """Return the memory's rows as the network embeds them now. All ranks must call it.
+
+        Args:
+            anew: The weights are others for the moment, so neither reuse nor keep the result.
+        """
+        if not anew and runner.iter in self._embedded:
+            return self._embedded[runner.iter]
+        rows = F.normalize(self._sums(runner))
+        self._embedded = {} if anew else {runner.iter: rows}
+        return rows
+
+    def _sums(self, runner: Runner) -> torch.Tensor:
+        loader, precision = runner.train_dataloader, precision_of(runner.optim_wrapper)
+        return embed_memory_rows(bare_model(runner), loader.dataset, loader, precision)
 
     def before_run(self, runner: Runner) -> None:
         # Testing builds no training loop, and must not build one here.
@@ -82,11 +112,13 @@ class HybridMemoryHook(Hook):
         self._centres = checkpoint.get(_CENTRES)
 
     def before_train(self, runner: Runner) -> None:
-        model, loader = bare_model(runner), runner.train_dataloader
-        dataset = loader.dataset
+        model, dataset = bare_model(runner), runner.train_dataloader.dataset
         self._check_setup(runner, model, dataset)
         if runner.iter == 0:
-            model.memory.fill(embed_memory_rows(model, dataset, loader), dataset.fingerprint())
+            if not any(getattr(hook, "keeps_blend", False) for hook in runner.hooks):
+                model.expect(())  # one that came with load_from would go stale
+            model.memory.fill(self._sums(runner), dataset.fingerprint())
+            self._embedded = {0: model.memory.features}
         elif bytes(model.memory.fingerprint.tolist()) != dataset.fingerprint():
             raise ValueError(
                 "Cannot resume: the training pictures are not those of the checkpoint, so its "
@@ -102,20 +134,21 @@ class HybridMemoryHook(Hook):
                 memory.restore_centres(self._centres)
         else:
             self._regroup(runner, model, dataset)
+        self._embedded = {}
         groups = memory.groups[dataset.source_classes :].cpu().numpy()
         loader.batch_sampler.sampler.target_groups = np.where(
             groups == LEFT_OUT, LEFT_OUT, groups - dataset.source_classes
         )
 
     def _regroup(self, runner: Runner, model: SpCL, dataset: SpCLDataset) -> None:
-        memory, loader = model.memory, runner.train_dataloader
+        memory = model.memory
         if self.refresh and runner.epoch:
-            memory.overwrite(features=F.normalize(embed_memory_rows(model, dataset, loader)))
+            memory.overwrite(features=self.embedded(runner))
         if not len(dataset.target):
             memory.regroup(memory.groups)
             return
         first = dataset.source_classes
-        labels = dataset.target.identities if self.oracle else self._cluster(memory, dataset)
+        labels = dataset.target.identities if self.oracle else self._cluster(runner, memory)
         statistics = cluster_statistics(labels, dataset.target.identities)
         _record(runner, statistics)
         self._check_clusters(runner, statistics, len(labels))
@@ -124,22 +157,17 @@ class HybridMemoryHook(Hook):
         groups = np.r_[:first, np.where(used, first + labels, LEFT_OUT)]
         memory.regroup(torch.from_numpy(groups))
 
-    def _cluster(self, memory: HybridMemory, dataset: SpCLDataset) -> np.ndarray:
-        features = memory.features[dataset.source_classes :]
-        clustering, first_alpha = (
-            self.clustering,
-            memory.alpha.item() if len(memory.alpha) else None,
-        )
-        may_shrink = not self._chose_k1 and len(features) < 2 * clustering.k1
-        while True:
-            neighbourhoods = clustering.neighbourhoods(features, dataset.target.cameras, shared)
-            labels, alpha = from_first_rank(
-                partial(_labels, clustering, neighbourhoods, first_alpha)
+    def _cluster(self, runner: Runner, memory: HybridMemory) -> np.ndarray:
+        dataset = runner.train_dataloader.dataset
+        features, target = memory.features[dataset.source_classes :], dataset.target
+        known = target.constraints() if self.constraints else None
+        if known and not runner.epoch:
+            tracklets, identities = (len({*x} - {-1}) for x in (target.tracklets, target.taught))
+            runner.logger.info(
+                f"Training on {tracklets} tracklets and {identities} known identities."
             )
-            is_giant = np.bincount(labels).max() >= _GIANT_SHARE * len(labels)
-            if not (may_shrink and is_giant and (k1 := clustering.k1 // 2)):
-                break
-            clustering = replace(clustering, k1=k1, k2=min(k1, clustering.k2))
+        first_alpha = memory.alpha.item() if len(memory.alpha) else None
+        labels, alpha = self.grouping(runner, features, target.cameras, known, first_alpha)
         memory.overwrite(alpha=memory.alpha.new_tensor([] if alpha is None else [alpha]))
         return labels
 
@@ -165,7 +193,7 @@ class HybridMemoryHook(Hook):
 
     def _check_clusters(self, runner: Runner, statistics: dict[str, float], count: int) -> None:
         setting = "default_hooks.memory"
-        if statistics["largest_cluster"] >= _GIANT_SHARE * count:
+        if statistics["largest_cluster"] >= GIANT_SHARE * count:
             raise ValueError(
                 f"One cluster holds {statistics['largest_cluster']} of the {count} target "
                 f"pictures, which leaves nothing to tell apart. Lower {setting}.eps or, for few "
@@ -177,11 +205,6 @@ class HybridMemoryHook(Hook):
                 f"Fewer than two clusters were found. Change {setting}.eps or lower "
                 f"{setting}.min_samples if this lasts. For now each outlier is its own class."
             )
-
-
-def _labels(clustering: Clustering, neighbourhoods: Any, alpha: float | None) -> tuple[Any, Any]:
-    (result,) = clustering.labels(neighbourhoods, [clustering.eps], alpha)
-    return result.labels.cpu().numpy(), result.alpha
 
 
 def _record(runner: Runner, statistics: dict[str, float]) -> None:

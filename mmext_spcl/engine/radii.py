@@ -6,6 +6,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from mmengine import Config
+from torch.nn import functional as F
 
 from mmext.data.rendering import RunRendering
 from mmext.engine.runner import MMExtRunner
@@ -37,10 +38,12 @@ def compare_radii(
         else:
             runner.model.init_weights()
     dataset: Any = loader.dataset
-    features = embed_memory_rows(runner.model, dataset, loader)[dataset.source_classes :]
-    neighbourhoods = hook.clustering.neighbourhoods(features, dataset.target.cameras)
-    results = hook.clustering.labels(neighbourhoods, radii)
+    features = F.normalize(embed_memory_rows(runner.model, dataset, loader))
+    known = dataset.target.constraints() if hook.constraints else None
+    results = hook.grouping.at_radii(
+        features[dataset.source_classes :], dataset.target.cameras, known, radii
+    )
     return {
-        radius: cluster_statistics(result.labels.cpu().numpy(), dataset.target.identities)
-        for radius, result in zip(radii, results, strict=True)
+        radius: cluster_statistics(labels, dataset.target.identities)
+        for radius, labels in zip(radii, results, strict=True)
     }

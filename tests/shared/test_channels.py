@@ -36,7 +36,7 @@ def test_the_classifiers_neck_and_head():
 
 def test_spcls_neck_and_a_toolboxs_backbone():
     config = "spcl/own/spcl_r18_1xb32-15e_own.py"
-    assert built(config).eval()(torch.zeros(1, 3, 32, 16)).shape == (1, 512)
+    assert built(config).eval()(torch.zeros(1, 3, 32, 16)).shape == (1, 128 + 256 + 512)
     narrow = dict(type="ResNet", depth=18, base_channels=8, _delete_=True)
     assert built(config, backbone=narrow).neck.feat_bn.num_features == 64
     with pytest.raises(ValueError, match="set in_channels of EmbeddingNeck"):

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import simplejpeg
 import torch
-from mmengine.hooks import Hook
 from mmengine.registry import DefaultScope
 from PIL import Image, ImageCms
 from torch.profiler import profile

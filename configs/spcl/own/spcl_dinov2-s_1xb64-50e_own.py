@@ -1,4 +1,4 @@
-# Unsupervised, on your own crops, from DINOv2-Small. For DINO: name="vit_small_patch16_224.dino".
+# From DINOv2-Small, on the ResNet's schedule. spcl_dinov2-s_1xb64-20e_own.py scores higher.
 _base_ = "spcl_r50_1xb64-50e_own.py"
 
 model = dict(

@@ -13,7 +13,7 @@ linked = dict(data_root=data_root)
 own = dict(type="OwnReID", data_root=data_root)
 train_dataloader = dict(dataset=dict(target=own))
 test_dataloader = dict(dataset=own)
-# Training needs no identities. If you have some, tools/test.py scores them.
+# Training needs no identities. If you have some, the safeguard scores the run on them.
 val_dataloader = val_evaluator = val_cfg = None
 
 # Beyond the paper: Cluster Contrast's memory and schedule, GeM, and camera-aware clustering.
@@ -21,12 +21,15 @@ model = dict(memory=dict(type="ClusterMemory", momentum=0.1), neck=dict(gem=True
 default_hooks = dict(
     memory=dict(
         eps=0.5,
+        k1="auto",
+        constraints=True,
         refresh=True,
         outliers=False,
         independence=False,
         compactness=False,
         centre_cameras=True,
         camera_aware=True,
-    )
+    ),
+    safeguard=dict(type="SafeguardHook"),
 )
 mixed_precision = "auto"  # bf16 on a GPU that has it

@@ -1,0 +1,86 @@
+"""Choosing the clustering's settings from the features."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from mmext_spcl.core.blocks import row_blocks
+from mmext_spcl.core.clustering import Clustering
+from mmext_spcl.core.neighbours import Labels, one_per_row
+from mmext_spcl.core.reciprocal import centred
+
+AUTO = "auto"
+_EPS = 0.5
+_MOST_ASKED = 2000  # rows whose neighbours are looked at
+_COMPARED = 3  # later gaps, above which a gap must stand out
+_CLEAR_STEP = 1.25
+
+
+def fitted_clustering(
+    given: Mapping[str, Any],
+    features: Tensor,
+    cameras: Labels | None = None,
+    most_k1: int = Clustering.k1,
+) -> Clustering:
+    """Return the ``given`` settings, with a ``k1`` that is absent or ``auto`` taken from the data.
+
+    It is the number of rows in an identity, if the features show one. Otherwise it is the paper's,
+    or less for few rows. ``k2`` and ``min_samples`` follow it, unless they are given.
+
+    Args:
+        given: ``Clustering``'s arguments. Other keys are passed over.
+        features: (N, C) unit vectors, best whitened.
+        most_k1: The largest ``k1`` to choose.
+    """
+    options = stated_options(given)
+    if "k1" in options:
+        return Clustering(**options)
+    if cameras is not None and options.get("centre_cameras"):
+        features = centred(features, one_per_row(cameras, features, "cameras"))
+    k1 = min(identity_size(features) or max(round(math.sqrt(2 * len(features))), 2), most_k1)
+    k2 = options.get("k2", min(max(round(k1 / 3), 2), Clustering.k2))
+    chosen = dict(k1=k1, k2=k2, min_samples=2 + (k1 >= 12) + (k1 >= 20))
+    if k2 < 3:  # the one other row that is averaged in could always be from the same camera
+        options["camera_aware"] = False
+    return Clustering(**chosen | options)
+
+
+def stated_options(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return ``Clustering``'s arguments among ``given``, without those left to the data."""
+    options = {field.name: given[field.name] for field in fields(Clustering) if field.name in given}
+    if options.get("k1") == AUTO:
+        del options["k1"]
+    if options.get("eps") == AUTO:
+        options["eps"] = _EPS
+    return options
+
+
+def identity_size(features: Tensor) -> int | None:
+    """Return how many of (N, C) unit rows an identity has, if up to 30 and plain to see.
+
+    Among strangers, the gap between a row's k-th similarity and the next is about proportional to
+    1 / k. After the last image of its own identity, the gap is wider than that.
+    """
+    ranks = min(Clustering.k1 + _COMPARED, len(features) - 1)
+    if ranks < 3:
+        return None
+    features = F.normalize(features.float())
+    asked = features[:: -(-len(features) // _MOST_ASKED)]
+    bands = row_blocks(len(asked), len(features))
+    nearest = torch.cat(
+        [(asked[band] @ features.T).topk(ranks + 1).values[:, 1:] for band in bands]
+    )
+    gaps = -nearest.diff().cpu() * torch.arange(1, ranks)
+    # A geometric mean, or a few copies of an image would pass for identities of two.
+    typical = (gaps + 0.1 * gaps.median() + 1e-4).log().mean(0)
+    steps = [
+        float(typical[k] - typical[k + 1 : k + 1 + _COMPARED].max())
+        for k in range(max(len(typical) - _COMPARED, 1))
+    ]
+    chance = 4 / math.sqrt(len(asked))
+    return steps.index(max(steps)) + 2 if max(steps) > max(math.log(_CLEAR_STEP), chance) else None

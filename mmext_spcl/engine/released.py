@@ -1,0 +1,43 @@
+"""Letting a run of the first release go on, and be tested, under its shipped config's name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from mmengine import Config
+
+from mmext.config.sections import entry_at
+from mmext.engine.patches import overrides_of
+from mmext.engine.settings import settling
+from mmext_spcl.core.adaptive import AUTO
+
+# What the own-data configs have gained since, and what they now leave to the data.
+_ADDED = (
+    "default_hooks.memory.constraints",
+    "default_hooks.memory.whiten",
+    "default_hooks.safeguard",
+    "model.backbone.frozen_stages",
+    "model.backbone.last_stride",
+    "model.neck.stages",
+)
+_AUTOMATIC = (
+    "default_hooks.memory.eps",
+    "default_hooks.memory.k1",
+    "train_dataloader.sampler.iterations",
+)
+
+
+@settling
+def keep_released_settings(cfg: Config, earlier: Mapping[str, Any]) -> None:
+    """Take those settings back to what the checkpoint's run had, unless they are overridden."""
+    hooks = earlier.get("default_hooks") or {}
+    if "safeguard" not in cfg.get("default_hooks", {}) or "safeguard" in hooks or not earlier:
+        return
+    for path in {*_ADDED, *_AUTOMATIC} - overrides_of(cfg):
+        parent, _, key = path.rpartition(".")
+        section, before = entry_at(dict(cfg.items()), parent), entry_at(earlier, parent) or {}
+        if not section or key not in section or (path in _AUTOMATIC and section[key] != AUTO):
+            continue
+        if key not in before:
+            del section[key]
+        elif path in _AUTOMATIC:
+            section[key] = before[key]

@@ -1,0 +1,89 @@
+"""What is known of the crops before clustering, and what is read from their features."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.linalg import fractional_matrix_power
+from torch.nn import functional as F
+from torch.testing import assert_close
+
+from mmext_spcl.core.adaptive import fitted_clustering, identity_size
+from mmext_spcl.core.constraints import Constraints
+from mmext_spcl.core.whitening import Whitening, whitened
+
+
+def subjects(sizes, noise=0.5, width=64):
+    generator = torch.Generator().manual_seed(0)
+    identities = np.repeat(range(len(sizes)), sizes)
+    centres = torch.randn(len(sizes), width, generator=generator)[identities]
+    spread = noise * torch.randn(centres.shape, generator=generator)
+    return F.normalize(centres + spread), identities
+
+
+def at_angles(*degrees):
+    angles = torch.tensor(degrees).deg2rad()
+    return torch.stack([angles.cos(), angles.sin()], 1)
+
+
+def partition(labels):
+    return sorted(np.flatnonzero(labels == label).tolist() for label in set(labels))
+
+
+def test_whitening_is_the_fourth_root_of_the_floored_covariance():
+    features = F.normalize(subjects([20] * 10, width=8)[0] * torch.arange(1, 9))
+    covariance = np.cov(features.T, bias=True)
+    floor = (0.05 + 8 / 200) * np.trace(covariance) / 8
+    matrix = fractional_matrix_power(covariance + floor * np.eye(8), -0.25)
+    expected = (features - features.sum(0) / 208) @ torch.tensor(matrix).float()
+    assert_close(whitened(features), F.normalize(expected), atol=1e-4, rtol=0)
+    assert Whitening()(features) is features
+
+
+@pytest.mark.parametrize("count", [1, 5])
+def test_identical_crops_are_whitened_to_unit_features(count):
+    features = F.normalize(torch.ones(count, 8))
+    assert_close(whitened(features), features)
+
+
+@pytest.mark.parametrize("sizes", [[2] * 100, [2, 3, 4] * 30, [3] * 6, [9] * 20], ids=str)
+def test_identities_of_few_images_are_found(sizes):
+    features, identities = subjects(sizes)
+    clustering = fitted_clustering(dict(eps="auto", k1="auto", independence=False), features)
+    assert clustering.k1 == max(sizes)
+    (result,) = clustering.labels(clustering.neighbourhoods(features), [clustering.eps])
+    assert sum(group in partition(identities) for group in partition(result.labels.numpy())) >= (
+        0.9 * len(sizes)
+    )
+
+
+def test_large_identities_and_given_settings_keep_their_values():
+    features = subjects([60] * 10)[0]
+    features[:20] = features[20:40]  # a few copies are no identities of two
+    assert identity_size(features) is None
+    clustering = fitted_clustering(dict(type="Hook"), features)
+    assert (clustering.k1, clustering.k2, clustering.min_samples) == (30, 6, 4)
+    pairs = subjects([2] * 100)[0]
+    assert fitted_clustering(dict(k1=20), pairs).min_samples == 4
+    assert fitted_clustering(dict(min_samples=3), pairs).min_samples == 3
+
+
+def test_tracklets_stay_whole_and_concurrent_ones_apart():
+    # Tracklets 0 and 1 were seen at once. 2 is nearer to 1, and the lone crop to 0.
+    known = Constraints(np.array([0, 0, 1, 1, 2, 2, -1, -1]), [(0, 1)])
+    features = at_angles(0, 2, 30, 32, 40, 42, -15, 90)
+    groups = known.enforce(np.array([0, 1, 0, 0, 0, 0, 0, 1]), features)
+    assert partition(groups) == [[0, 1, 6], [2, 3, 4, 5], [7]]
+    assert_close(known.pooled(features)[known.units[0]], at_angles(1)[0])
+
+
+def test_a_few_labels_name_their_clusters_and_split_a_mixed_one():
+    identities = np.array([5, -1, -1, 7, -1, -1, 5, -1])
+    known = Constraints(np.full(8, -1), identities=identities)
+    groups = known.enforce(np.array([0] * 6 + [1] * 2), at_angles(0, 2, 4, 20, 22, 24, 90, 92))
+    assert partition(groups) == [[0, 1, 2, 6, 7], [3, 4, 5]]
+
+
+def test_an_identity_that_is_labelled_throughout_takes_no_other_crops():
+    known = Constraints(np.array([-1, 0, 0, -1, -1]), identities=np.array([0, 0, -1, -1, -1]))
+    groups = known.enforce(np.zeros(5, int), at_angles(0, 2, 4, 20, 22))
+    assert partition(groups) == [[0, 1, 2], [3, 4]]

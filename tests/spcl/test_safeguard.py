@@ -1,0 +1,179 @@
+"""A run on one's own crops: blended with its start, scored if it can be, and told what is known."""
+
+import json
+import re
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+from typer.testing import CliRunner
+
+from mmext.io.checkpoints import find_checkpoint
+from mmext.io.weights import read_weights
+from mmext_app.main import app
+from mmext_spcl import evaluate_retrieval
+from mmext_spcl.apis import ReIDInferencer
+from tests.helpers import assert_same_tensors, load_config, make_runner
+from tests.spcl.small import OWN, USL, quick
+from tests.spcl.test_training import watched
+
+pytestmark = pytest.mark.usefixtures("on_cpu")
+LEARNS = {
+    "default_hooks.memory": dict(oracle=True),
+    "optim_wrapper.optimizer.lr": 0.005,
+    "train_dataloader.sampler.iterations": 10,
+}
+RUINOUS = {"optim_wrapper.optimizer.lr": 0.3, "default_hooks.safeguard.share": 0}
+
+
+@pytest.fixture
+def market(people):
+    return people / "Market-1501-v15.09.15"
+
+
+def table(path, crops, **columns):
+    """Write a CSV file whose columns are functions of a crop's name."""
+    rows = [[str(crop), *(str(cell(crop.name)) for cell in columns.values())] for crop in crops]
+    path.write_text("\n".join(map(",".join, [["path", *columns], *rows])))
+    return path
+
+
+def log_of(work_dir):
+    return max(work_dir.glob("*/*.log")).read_text()
+
+
+def before_and_after(work_dir):
+    return [*map(float, re.search(r"mAP: before (\S+), after (\S+)\. ", log_of(work_dir)).groups())]
+
+
+def test_without_labels_the_model_is_a_blend_that_every_config_loads(tmp_path, market):
+    crops = sorted((market / "bounding_box_train").iterdir())
+    options = quick(table(tmp_path / "a.csv", crops), **{"default_hooks.safeguard.share": 0.25})
+    fresh = make_runner(OWN, tmp_path / "fresh", options).model
+    fresh.init_weights()
+    model = make_runner(OWN, tmp_path / "run", options).train().eval()
+    assert find_checkpoint(tmp_path / "run").name == "epoch_1.pth"
+    assert "This run has no score" in log_of(tmp_path / "run")
+
+    images = torch.randn(5, 3, 32, 16)
+    start = model.blend.start.blend.whitening(fresh.eval()(images))
+    trained, features = model.blend.whitening(model(images)), model.embed(images)
+    assert_close(features @ features.T, 0.75 * trained @ trained.T + 0.25 * start @ start.T)
+    assert_close(ReIDInferencer(tmp_path / "run").model(images), features)
+
+    paper = quick(market, load_from=str(tmp_path / "run"), **{"model.neck.gem": True})
+    runner = make_runner(USL, tmp_path / "paper", paper)
+    runner.test()
+    assert_close(runner.model.embed(images), features)
+    assert not runner.train().blend.state_dict()  # it would be stale
+
+    again = make_runner(OWN, tmp_path / "again", {**options, "load_from": str(tmp_path / "run")})
+    assert_close(again.train().blend.start(images), features, atol=1e-3, rtol=0)
+
+
+def test_a_ruined_run_hands_back_its_start_which_a_test_without_weights_scores(tmp_path, market):
+    load_config(OWN, quick(market, **RUINOUS)).dump(config := tmp_path / "small.py")
+
+    def command(*args):
+        result = CliRunner().invoke(app, [*map(str, args), "--json"], catch_exceptions=False)
+        return json.loads(result.stdout)
+
+    trained = command("train", config, "--work-dir", run := tmp_path / "run")
+    assert "Kept the start" in log_of(run)
+    assert "chosen on 6 identities of the test split" in log_of(run)
+    elsewhere = ("--work-dir", tmp_path / "test")
+    untrained, kept, last = (
+        command("test", config, *weights, *elsewhere)["reid/mAP"]
+        for weights in ([], [run], [run / "epoch_1.pth"])
+    )
+    assert last < untrained
+    assert [trained["before"], trained["after"], kept] == pytest.approx([untrained] * 3, abs=0.01)
+
+
+def test_the_best_epoch_is_kept_across_a_resume(tmp_path, market):
+    def run(folder, epochs, **more):
+        options = quick(market, **{"train_cfg.max_epochs": epochs}, **more)
+        return make_runner(OWN, tmp_path / folder, options | LEARNS).train()
+
+    whole = run("whole", 3)
+    scores = re.findall(r"mAP is ([\d.]+)", log_of(tmp_path / "whole"))
+    before, after = before_and_after(tmp_path / "whole")
+    assert [len(scores), before, after] == [4, float(scores[0]), max(map(float, scores))]
+    assert after > before
+    tested = make_runner(OWN, tmp_path / "test", quick(market, load_from=str(tmp_path / "whole")))
+    assert tested.test()["reid/mAP"] == pytest.approx(after, abs=0.06)
+
+    run("parts", 2)
+    assert_same_tensors(
+        run("parts", 3, resume_from=str(tmp_path / "parts")).state_dict(), whole.state_dict()
+    )
+    assert_same_tensors(read_weights(tmp_path / "parts"), read_weights(tmp_path / "whole"))
+    assert len([*(tmp_path / "parts").glob("best_*")]) == 2
+
+    run("parts", 1, **{"default_hooks.safeguard.validate": False})
+    assert find_checkpoint(tmp_path / "parts").name == "epoch_1.pth"
+
+
+def test_partial_labels_are_trained_on_but_for_the_third_that_scores(tmp_path, market):
+    crops = sorted((market / "bounding_box_train").iterdir())
+    data = table(tmp_path / "a.csv", crops, identity=lambda name: name[:4] * (name[6] != "4"))
+    runner, watch = watched(OWN, tmp_path, quick(data))
+    taught = runner.train_dataloader.dataset.target.taught
+    groups = [set(watch.groups[0][taught == identity].tolist()) for identity in {*taught} - {-1}]
+    assert [len(group) for group in groups] == [1] * 4
+    assert len(set().union(*groups) - {-1}) == 4
+
+    labelled = [i for i, crop in enumerate(crops) if crop.name[6] != "4"]
+    features = ReIDInferencer(tmp_path)([crops[i] for i in labelled])
+    identities, own, held = np.array(labelled) // 8, np.arange(36), taught[labelled] < 0
+    scores = evaluate_retrieval(
+        features[held], features, identities[held], identities, own[held], own
+    )
+    assert before_and_after(tmp_path)[1] == pytest.approx(100 * scores["mAP"], abs=0.06)
+
+
+def test_a_full_set_of_labels_scores_the_run_and_is_not_trained_on(tmp_path, market):
+    crops = sorted((market / "bounding_box_train").iterdir())
+    for name, columns in dict(with_=dict(identity=lambda name: name[:4]), without={}).items():
+        data = table(tmp_path / f"{name}.csv", crops, **columns)
+        make_runner(OWN, tmp_path / name, quick(data)).train()
+    assert "6 identities among the training crops" in log_of(tmp_path / "with_")
+    with_, without = (
+        read_weights(tmp_path / name / "epoch_1.pth") for name in ("with_", "without")
+    )
+    assert torch.equal(with_["backbone.conv1.weight"], without["backbone.conv1.weight"])
+
+
+def test_tracklets_are_kept_whole_and_those_of_one_moment_apart(tmp_path, market):
+    crops = sorted((market / "bounding_box_train").iterdir())
+    columns = dict(tracklet=lambda n: n[:4], camera=lambda n: n[6], frame=lambda n: n[10:16])
+    options = quick(table(tmp_path / "a.csv", crops, **columns))
+    _, watch = watched(OWN, tmp_path, {**options, "default_hooks.memory": {}})
+    groups = watch.groups[0].view(6, 4, 2)  # by identity, camera and frame
+    assert (groups[..., 0] == groups[..., 1]).all()
+    assert [len(groups[:, camera].unique()) for camera in range(4)] == [6] * 4
+    assert 6 <= len(groups.unique()) < 24
+    assert "This run has no score" in log_of(tmp_path)
+
+
+def test_a_released_cpu_run_keeps_its_network_and_resumes(tmp_path, market):
+    config, options = "spcl/own/spcl_r18_1xb32-15e_own.py", quick(market)
+    options["model"] = dict(backbone=dict(pretrained=False), bn_group_size=4)
+    del options["default_hooks.memory"]
+    released = load_config(config, options)
+    released.default_hooks.memory.eps = 0.5
+    for section, keys in (
+        (released.model.backbone, ["last_stride", "frozen_stages"]),
+        (released.model.neck, ["stages"]),
+        (released.default_hooks, ["safeguard"]),
+        (released.default_hooks.memory, ["k1", "whiten", "constraints"]),
+    ):
+        for key in keys:
+            del section[key]
+    released.dump(tmp_path / "released.py")
+    make_runner(tmp_path / "released.py", tmp_path / "run").train()
+    more = {"resume": True, "train_cfg.max_epochs": 2}
+    model = make_runner(config, tmp_path / "run", {**options, **more}).train()
+    assert model.backbone.layer4[0].conv1.stride == (1, 1)
+    assert model.eval().embed(torch.zeros(1, 3, 32, 16)).shape == (1, 512)
