@@ -51,9 +51,12 @@ class _Packer(pickle.Pickler):
             self.files += value
             return slice(len(self.files) - len(value), len(self.files))
         if isinstance(value, Tensor):
-            kind = value.shape, value.dtype
-            self.tensors[kind].append(value)
-            return list(self.tensors).index(kind), len(self.tensors[kind]) - 1
+            # It travels as it lies in memory: moving an image's channels is slow on a CPU.
+            order = sorted(range(value.ndim), key=lambda axis: -value.stride(axis))
+            stored = value.permute(order)
+            alike = self.tensors[kind := (stored.shape, stored.dtype)]
+            alike.append(stored)
+            return list(self.tensors).index(kind), len(alike) - 1, order
         return None
 
 
@@ -64,4 +67,8 @@ class _Unpacker(pickle.Unpickler):
         self.files = parcel.files
 
     def persistent_load(self, place: Any) -> Tensor:
-        return self.files[place] if isinstance(place, slice) else self.tensors[place[0]][place[1]]
+        if isinstance(place, slice):
+            return self.files[place]
+        stack, row, order = place
+        stored = self.tensors[stack][row]
+        return stored.movedim(sorted(order), order) if len(order) > 1 else stored
