@@ -14,7 +14,7 @@ from torchvision.io import ImageReadMode, decode_jpeg
 
 from mmext.data.images import open_image, orientation
 
-_MOST_PIXELS = 2**25  # resizing takes about 30 bytes of the device's memory for each
+_MOST_PIXELS = 2**25  # resizing takes up to 30 bytes of the device's memory for each
 _BASELINE, _HUFFMAN, _SCAN, _END = b"\xff\xc0", b"\xff\xc4", b"\xff\xda", b"\xff\xd9"
 # Each component's id and sampling, for 4:4:4, 4:2:2 and 4:2:0.
 _LAYOUTS = [[(1, *luma), (2, 1, 1), (3, 1, 1)] for luma in ((1, 1), (2, 1), (2, 2))]

@@ -25,20 +25,25 @@ def cut_out(images: Sequence[Tensor], boxes: np.ndarray) -> Tensor:
 
 
 def resize(
-    canvases: Tensor, shapes: np.ndarray, mirrored: np.ndarray, size: Sequence[int]
+    canvases: Tensor,
+    shapes: np.ndarray,
+    mirrored: np.ndarray,
+    size: Sequence[int],
+    dtype: torch.dtype,
 ) -> Tensor:
     """Return (N, *size, 3) 8-bit images for the crops on ``cut_out``'s canvases.
 
     Args:
         shapes: (N, 2) height and width of each crop.
         mirrored: (N, 2) whether to reverse its rows, and its columns.
+        dtype: Of the matrix products. fp16 holds 8-bit values exactly.
     """
     count, height, _, width = canvases.shape
     down, across = (
-        _weights(shapes[:, axis], mirrored[:, axis], side, size[axis], canvases.device)
+        _weights(shapes[:, axis], mirrored[:, axis], side, size[axis], canvases.device).to(dtype)
         for axis, side in enumerate((height, width))
     )
-    pixels = canvases.to(torch.float32, memory_format=torch.contiguous_format)
+    pixels = canvases.to(dtype, memory_format=torch.contiguous_format)
     # Pillow resizes the rows first, and goes back to 8 bits after each pass.
     pixels = (pixels.view(count, -1, width) @ across.mT).round_().clamp_(0, 255)
     pixels = (down @ pixels.view(count, height, -1)).round_().clamp_(0, 255)

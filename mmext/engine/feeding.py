@@ -156,10 +156,15 @@ def _check(loader: FedLoader) -> None:
     except Exception as error:  # whatever it is, the workers have just shown that they can do it
         reason = " ".join(str(error).split()).rstrip(".")
         raise _Faulty(f"the device failed its check. {type(error).__name__}: {reason}") from error
-    if loader.feed.decodes and len(times) > 1 and min(times) > workers_time:
+    if loader.feed.decodes and loader.feed.device.type == "cuda":
+        _check_speed(min(times), workers_time)
+
+
+def _check_speed(gpu: float, workers: float) -> None:
+    """A GPU without a JPEG engine leaves most of the decoding to one core."""
+    if gpu > workers:
         raise Unfit(
-            f"they take {1000 * workers_time:.0f} ms for {len(draws)} images, and this GPU takes "
-            f"{1000 * min(times):.0f} ms"
+            f"they took {1000 * workers:.0f} ms in a trial, and the GPU {1000 * gpu:.0f} ms"
         )
 
 

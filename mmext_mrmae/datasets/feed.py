@@ -93,7 +93,7 @@ class PhotoFeed(Feed):
             raise Unfit("decoding batches on a GPU needs torchvision 0.19")
         super().__init__(with_pipeline(dataset, planner), device)
         self.size = tuple(planner.crop.scale)
-        self.most_pixels = free_bytes(device) // 1024  # which take about 3% of that memory
+        self.most_pixels = free_bytes(device) // 1024  # which take up to 3% of that memory
 
     def finish(self, inputs: list[Any]) -> Tensor:
         images = torch.empty(len(inputs), *self.size, 3, dtype=torch.uint8, device=self.device)
@@ -111,7 +111,9 @@ class PhotoFeed(Feed):
         if plans[0].transposed:
             canvases, shapes = canvases.transpose(1, 3), shapes[:, ::-1]
         mirrored = np.array([plan.mirrored for plan in plans])
-        return resize(canvases, shapes, mirrored, self.size).flip(-1)  # to BGR
+        # A step switches TF32 on and off meanwhile, so fp32 would not give repeatable results.
+        dtype = torch.float16 if canvases.is_cuda else torch.float32
+        return resize(canvases, shapes, mirrored, self.size, dtype).flip(-1)  # to BGR
 
 
 def _groups(plans: dict[int, _Plan], most_pixels: int) -> Iterator[list[int]]:

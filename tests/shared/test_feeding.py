@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import random
 
 import numpy as np
@@ -19,8 +20,17 @@ from mmext.data.resampling import cut_out, resize
 from mmext.engine.feeding import FedLoader, fed
 from mmext.engine.feeds import feed_for
 from mmext.engine.loaders import build_loader
-from tests.helpers import DEVICES, load_config, make_runner
+from mmext.engine.patches import use_cpu
+from tests.helpers import (
+    DEVICES,
+    PROCESSES,
+    assert_same_training_state,
+    free_port,
+    load_config,
+    make_runner,
+)
 from tests.mrmae.small import PRETRAIN
+from tests.shared.test_resume import Terminate
 
 LOG = logging.getLogger("feeding")
 PHOTO_DEVICES = DEVICES if DECODES_JPEGS_IN_BATCHES else ["cpu"]
@@ -113,8 +123,9 @@ def unchecked(loader, device):
     return FedLoader(loader, feed_for(loader.dataset.dataset, loader, device))
 
 
-def fields(batch):
-    return [{k: str(v) for k, v in s.cpu().to_dict().items()} for s in batch["data_samples"]]
+def fields(batch, unused=()):
+    samples = [sample.cpu().to_dict() for sample in batch["data_samples"]]
+    return [{key: str(each[key]) for key in each if key not in unused} for each in samples]
 
 
 def assert_same_photos(batch, expected, device="cpu"):
@@ -129,6 +140,12 @@ def assert_same_photos(batch, expected, device="cpu"):
             assert error.mean() < 0.02
         else:
             assert error.mean() < 3
+
+
+def assert_same_crops(batch, expected, device=None):
+    assert torch.equal(batch["inputs"].cpu(), expected["inputs"])
+    unused = ("gt_label", "ori_shape")
+    assert fields(batch, unused) == fields(expected, unused)
 
 
 def test_only_plain_jpegs_are_left_to_the_device(tmp_path):
@@ -151,7 +168,8 @@ def test_a_file_is_searched_for_damage_once_until_it_changes(tmp_path, monkeypat
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_crops_are_resized_as_pillow_does(device):
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16][: 1 + DECODES_JPEGS_IN_BATCHES])
+def test_crops_are_resized_as_pillow_does(device, dtype):
     rng = np.random.default_rng(0)
     images = [255 * rng.integers(2, size=(h, 90, 3), dtype=np.uint8) for h in (300, 7, 40, 50, 9)]
     boxes = np.array(
@@ -159,11 +177,13 @@ def test_crops_are_resized_as_pillow_does(device):
     )
     mirrored = np.array([[0, 1], [0, 0], [1, 1], [1, 0], [0, 0]], bool)
     tensors = [torch.from_numpy(image).permute(2, 0, 1).to(device) for image in images]
-    found = resize(cut_out(tensors, boxes), boxes[:, 2:], mirrored, (24, 16)).cpu().numpy()
+    found = resize(cut_out(tensors, boxes), boxes[:, 2:], mirrored, (24, 16), dtype).cpu().numpy()
     for result, image, (y, x, h, w), axes in zip(found, images, boxes, mirrored, strict=True):
         crop = Image.fromarray(image[y : y + h, x : x + w])
         expected = np.flip(crop.resize((16, 24), Image.BICUBIC), tuple(np.flatnonzero(axes)))
-        np.testing.assert_allclose(result, expected.astype(int), atol=(h, w) != (24, 16))
+        errors = np.abs(result - expected.astype(int))
+        assert errors.max() <= (0 if (h, w) == (24, 16) else 2)
+        assert errors.mean() < 0.15
 
 
 @pytest.mark.parametrize("device", PHOTO_DEVICES)
@@ -177,17 +197,6 @@ def test_photos_are_the_workers(photos, device, options):
         faster.sampler.set_epoch(epoch)
         for batch, expected in zip(faster, loader, strict=True):
             assert_same_photos(batch, expected, device)
-
-
-def test_each_process_gets_its_own_share(photos, monkeypatch):
-    shares = []
-    for rank in range(2):
-        monkeypatch.setattr("mmengine.dataset.sampler.get_dist_info", lambda rank=rank: (rank, 2))
-        loader = photo_loader(photos, batch_size=15)
-        ((batch,), (expected,)) = fed(loader, "cpu", LOG), loader
-        assert_same_photos(batch, expected)
-        shares += [sample.sample_idx for sample in batch["data_samples"]]
-    assert set(shares) == set(range(len(PLAIN | UNUSUAL)))
 
 
 @pytest.mark.parametrize("name", UNREADABLE)
@@ -245,6 +254,13 @@ def test_the_check_allows_a_decoder_that_repeats_colour_samples(photos, monkeypa
     assert isinstance(fed(photo_loader(photos), "cpu", LOG), FedLoader)
 
 
+def test_files_that_would_fill_the_shared_memory_stay_in_the_workers(photos, caplog):
+    loader = photo_loader(photos, num_workers=1, prefetch_factor=10**9)
+    with caplog.at_level(logging.INFO):
+        assert fed(loader, "cpu", LOG) is loader
+    assert "MB in /dev/shm" in caplog.text
+
+
 def test_a_folder_without_plain_jpegs_stays_in_the_workers(photos):
     loader = photo_loader(photos / "unusual")
     assert fed(loader, "cpu", LOG) is loader
@@ -255,7 +271,9 @@ def test_resizing_takes_as_many_operations_for_any_batch():
     for count in (2, 20):
         images, boxes = [torch.zeros(3, 9, 9).byte()] * count, np.array([[0, 0, 8, 8]] * count)
         with profile() as recorded:
-            resize(cut_out(images, boxes), boxes[:, 2:], np.zeros((count, 2)), (4, 4))
+            resize(
+                cut_out(images, boxes), boxes[:, 2:], np.zeros((count, 2)), (4, 4), torch.float32
+            )
         names = [event.name for event in recorded.events() if not event.cpu_parent]
         counts.append(len(names) - names.count("aten::flatten"))  # views, which launch nothing
     assert counts[0] == counts[1] < 130
@@ -294,10 +312,7 @@ def test_crops_are_exactly_the_workers(tmp_path, methods, monkeypatch, device, f
     else:
         assert faster.crops is None
     for batch, expected in zip(faster, loader, strict=True):
-        assert torch.equal(batch["inputs"].cpu(), expected["inputs"])
-        unused = ("gt_label", "ori_shape") if fits else ()
-        wanted = [{k: v for k, v in each.items() if k not in unused} for each in fields(expected)]
-        assert fields(batch) == wanted
+        assert_same_crops(batch, expected)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -311,3 +326,80 @@ def test_episodes_are_exactly_the_workers(tmp_path, methods, device):
             assert sample.metainfo == other.metainfo
             assert sample.gt_sem_seg.data.device.type == device
             assert torch.equal(sample.gt_sem_seg.data.cpu(), other.gt_sem_seg.data)
+
+
+class Compare(Hook):
+    """Holds each batch that a run trains on against the one that its plain loader gives."""
+
+    priority = "LOWEST"
+
+    def __init__(self, method, device="cpu"):
+        self.assert_same = assert_same_photos if method == "mrmae" else assert_same_crops
+        self.device = device
+        self.paths = []
+
+    def before_train_epoch(self, runner):
+        self.expected = list(runner.train_dataloader.loader)
+
+    def before_train_iter(self, runner, batch_idx, data_batch=None):
+        self.assert_same(data_batch, self.expected[batch_idx], self.device)
+        self.paths.append([sample.img_path for sample in data_batch["data_samples"]])
+
+
+def fed_options(method, photos, **more):
+    folder = {"data_root": str(photos)} if method == "mrmae" else {}
+    return {"accelerate": dict(feed=True), "resume": True, **folder, **more}
+
+
+def train(config, folder, options, *hooks):
+    runner = make_runner(config, folder, options)
+    for hook in hooks:
+        runner.register_hook(hook)
+    return runner.train()
+
+
+@pytest.mark.usefixtures("on_cpu")
+@pytest.mark.parametrize("method", ["mrmae", "spcl"])
+def test_a_run_resumes_within_an_epoch_whoever_fed_it(tmp_path, methods, photos, method):
+    options, whole = fed_options(method, photos), Compare(method)
+    train(methods[method], tmp_path / "whole", options, whole)
+    for name, first in (("fed", options), ("plain", {**options, "accelerate": False})):
+        with pytest.raises(SystemExit):
+            train(methods[method], tmp_path / name, first, Terminate(1))
+        train(methods[method], tmp_path / name, options, rest := Compare(method))
+        assert rest.paths == whole.paths[1:]
+    assert_same_training_state(tmp_path / "whole", tmp_path / "fed")
+
+
+@pytest.mark.skipif(not (torch.cuda.is_available() and DECODES_JPEGS_IN_BATCHES), reason="no GPU")
+@pytest.mark.parametrize("method", ["mrmae", "spcl"])
+def test_a_run_on_a_gpu_trains_on_the_workers_batches(
+    tmp_path, methods, photos, method, monkeypatch
+):
+    monkeypatch.setattr("mmext.engine.feeding._check_speed", lambda *args: None)
+    options = fed_options(method, photos, accelerate="auto")
+    train(methods[method], tmp_path, options, compare := Compare(method, "cuda"))
+    assert compare.paths
+
+
+def _train_as_rank(rank, port, methods, photos, folder):
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(port), WORLD_SIZE="2")
+    os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank))
+    use_cpu()
+    for method in ("mrmae", "spcl"):
+        more = {"launcher": "pytorch", "train_cfg.max_epochs": 1}
+        compare = Compare(method)
+        train(methods[method], folder / method, fed_options(method, photos, **more), compare)
+        (folder / f"{method}{rank}.txt").write_text(str(compare.paths))
+
+
+def test_two_processes_each_get_their_own_share(tmp_path, methods, photos):
+    given = (free_port(), methods, photos, tmp_path)
+    ranks = [PROCESSES.Process(target=_train_as_rank, args=(rank, *given)) for rank in range(2)]
+    for process in ranks:
+        process.start()
+    for process in ranks:
+        process.join()
+    assert [process.exitcode for process in ranks] == [0, 0]
+    for method in ("mrmae", "spcl"):
+        assert len({(tmp_path / f"{method}{rank}.txt").read_text() for rank in range(2)}) == 2
