@@ -17,8 +17,9 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader
 
 from mmext.engine.data import RunDataset
-from mmext.engine.feeds import Feed, Unfit, feed_for
+from mmext.engine.feeds import Feed, Unfit, feed_for, require_shipped
 from mmext.engine.parcels import Parcel
+from mmext.messages import first_line
 from mmext.seeding import Draw
 
 Batch = dict[str, Any]
@@ -47,8 +48,7 @@ def fed(loader: Any, device: torch.device | str, logger: logging.Logger) -> Any:
     device = torch.empty(0, device=device).device  # with its index, which a new thread needs
     try:
         collate = getattr(loader.collate_fn, "func", loader.collate_fn)
-        if not (isinstance(loader.dataset, RunDataset) and collate is default_collate):
-            raise Unfit("this loader has no form for the device")
+        require_shipped(isinstance(loader.dataset, RunDataset) and collate is default_collate)
         faster = FedLoader(loader, feed_for(loader.dataset.dataset, loader, device))
         _check(faster)
     except Unfit as reason:
@@ -154,8 +154,7 @@ def _check(loader: FedLoader) -> None:
     except Unfit:
         raise
     except Exception as error:  # whatever it is, the workers have just shown that they can do it
-        reason = " ".join(str(error).split()).rstrip(".")
-        raise _Faulty(f"the device failed its check. {type(error).__name__}: {reason}") from error
+        raise _Faulty(f"the device failed its check. {first_line(error).rstrip('.')}") from error
     if loader.feed.decodes and loader.feed.device.type == "cuda":
         _check_speed(min(times), workers_time)
 
@@ -172,7 +171,8 @@ def _check_files(loader: FedLoader, mean_bytes: int) -> None:
     """The files wait in shared memory, of which a container may have little."""
     if not mean_bytes:
         raise Unfit("hardly any of them are baseline colour JPEGs")
-    waiting = mean_bytes * loader.batch_size * loader.num_workers * (loader.prefetch_factor or 0)
+    batches = loader.num_workers * (loader.prefetch_factor or 0)
+    waiting = mean_bytes * loader.batch_sampler.batch_size * batches
     needed = 2 * waiting * int(os.environ.get("LOCAL_WORLD_SIZE", 1))
     if os.path.isdir(_SHARED_MEMORY) and needed > shutil.disk_usage(_SHARED_MEMORY).total:
         raise Unfit(f"the files would need {needed / 2**20:.0f} MB in {_SHARED_MEMORY}")

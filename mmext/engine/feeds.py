@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 _CPU_BYTES = 2**34
+_UNKNOWN = "this pipeline cannot run on the device"
 
 
 class Unfit(Exception):
@@ -50,7 +51,7 @@ def feed_for(dataset: Any, loader: DataLoader, device: torch.device) -> Feed:
     Raises:
         Unfit: If it has none.
     """
-    raise Unfit(f"{type(dataset).__name__} has no form for the device")
+    raise Unfit(_UNKNOWN)
 
 
 def steps_of(pipeline: Any, *kinds: type) -> Sequence[Any]:
@@ -61,8 +62,9 @@ def steps_of(pipeline: Any, *kinds: type) -> Sequence[Any]:
 
 
 def require_shipped(is_shipped: bool) -> None:
+    """Leave a loader to its workers unless it is set up as in the shipped configs."""
     if not is_shipped:
-        raise Unfit("this pipeline has no form for the device")
+        raise Unfit(_UNKNOWN)
 
 
 def with_pipeline(dataset: Any, pipeline: Callable[[dict[str, Any]], Any]) -> Any:

@@ -21,6 +21,7 @@ from mmext.engine.feeding import FedLoader, fed
 from mmext.engine.feeds import feed_for
 from mmext.engine.loaders import build_loader
 from mmext.engine.patches import use_cpu
+from mmext.engine.settings import resolve
 from tests.helpers import (
     DEVICES,
     PROCESSES,
@@ -31,6 +32,7 @@ from tests.helpers import (
 )
 from tests.mrmae.small import PRETRAIN
 from tests.shared.test_resume import Terminate
+from tests.spcl import small as spcl
 
 LOG = logging.getLogger("feeding")
 PHOTO_DEVICES = DEVICES if DECODES_JPEGS_IN_BATCHES else ["cpu"]
@@ -223,7 +225,7 @@ def test_another_pipeline_stays_in_the_workers(photos, change, caplog):
     loader = photo_loader(photos, change)
     with caplog.at_level(logging.INFO):
         assert fed(loader, "cpu", LOG) is loader
-    assert "this pipeline has no form for the device" in caplog.text
+    assert "this pipeline cannot run on the device" in caplog.text
 
 
 def _fails(*args):
@@ -315,6 +317,39 @@ def test_crops_are_exactly_the_workers(tmp_path, methods, monkeypatch, device, f
         assert_same_crops(batch, expected)
 
 
+def test_boxes_in_frames_are_kept_as_crops(tmp_path):
+    rows = [
+        f"{name},{x},{2 * x},{x + 30},{x + 70}" for name in ("a.jpg", "b.png") for x in range(8)
+    ]
+    table = "\n".join(["path,x1,y1,x2,y2", *rows]).encode()
+    write(tmp_path / "data", {"a.jpg": SOUND, "b.png": UNUSUAL["png.jpg"], "boxes.csv": table})
+    options = spcl.quick(tmp_path / "data/boxes.csv")
+    loader = make_runner(spcl.OWN, tmp_path / "run", options).train_dataloader
+    faster = fed(loader, "cpu", LOG)
+    assert len(faster.crops.unique(dim=0)) == len(rows)
+    for batch, expected in zip(faster, loader, strict=True):
+        assert_same_crops(batch, expected)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"pipeline.3.pad_val": 128},
+        {"pipeline.3.padding": (1, 2)},
+        {"pipeline.2.direction": "vertical"},
+        {"memory_pipeline.1.interpolation": "bilinear"},
+    ],
+)
+def test_another_pipeline_of_crops_stays_in_the_workers(methods, change, caplog):
+    cfg = load_config(methods["spcl"])
+    resolve(cfg)
+    cfg.merge_from_dict({f"train_dataloader.dataset.{key}": change[key] for key in change})
+    with DefaultScope.overwrite_default_scope("mmdet"), caplog.at_level(logging.INFO):
+        loader = build_loader(cfg.train_dataloader, seed=0)
+        assert fed(loader, "cpu", LOG) is loader
+    assert "this pipeline cannot run on the device" in caplog.text
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_episodes_are_exactly_the_workers(tmp_path, methods, device):
     loader = make_runner(methods["svf"], tmp_path).train_dataloader
@@ -363,9 +398,10 @@ def train(config, folder, options, *hooks):
 def test_a_run_resumes_within_an_epoch_whoever_fed_it(tmp_path, methods, photos, method):
     options, whole = fed_options(method, photos), Compare(method)
     train(methods[method], tmp_path / "whole", options, whole)
-    for name, first in (("fed", options), ("plain", {**options, "accelerate": False})):
+    starts = dict(fed={"train_dataloader.num_workers": 1}, plain={"accelerate": False})
+    for name, start in starts.items():
         with pytest.raises(SystemExit):
-            train(methods[method], tmp_path / name, first, Terminate(1))
+            train(methods[method], tmp_path / name, options | start, Terminate(1))
         train(methods[method], tmp_path / name, options, rest := Compare(method))
         assert rest.paths == whole.paths[1:]
     assert_same_training_state(tmp_path / "whole", tmp_path / "fed")
