@@ -52,7 +52,7 @@ class _Packer(pickle.Pickler):
             return slice(len(self.files) - len(value), len(self.files))
         if isinstance(value, Tensor):
             # It travels as it lies in memory: moving an image's channels is slow on a CPU.
-            order = sorted(range(value.ndim), key=lambda axis: -value.stride(axis))
+            order = sorted(range(value.ndim), key=lambda axis: -value.stride()[axis])
             stored = value.permute(order)
             alike = self.tensors[kind := (stored.shape, stored.dtype)]
             alike.append(stored)

@@ -11,8 +11,8 @@ import simplejpeg
 import torch
 from mmengine.registry import DefaultScope
 from PIL import Image, ImageCms
-from torch.profiler import profile
 from torch.testing import assert_close
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from mmext.compat import DECODES_JPEGS_IN_BATCHES
 from mmext.data.jpegs import PlainJpegs
@@ -268,17 +268,24 @@ def test_a_folder_without_plain_jpegs_stays_in_the_workers(photos):
     assert fed(loader, "cpu", LOG) is loader
 
 
-def test_resizing_takes_as_many_operations_for_any_batch():
+class Kernels(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        self.count += not operation.is_view
+        return operation(*args, **(kwargs or {}))
+
+
+def test_resizing_takes_as_many_kernels_for_any_batch():
     counts = []
-    for count in (2, 20):
+    for count in (2, 40):
         images, boxes = [torch.zeros(3, 9, 9).byte()] * count, np.array([[0, 0, 8, 8]] * count)
-        with profile() as recorded:
+        with Kernels() as kernels:
             resize(
                 cut_out(images, boxes), boxes[:, 2:], np.zeros((count, 2)), (4, 4), torch.float32
             )
-        names = [event.name for event in recorded.events() if not event.cpu_parent]
-        counts.append(len(names) - names.count("aten::flatten"))  # views, which launch nothing
-    assert counts[0] == counts[1] < 130
+        counts.append(kernels.count)
+    assert counts[0] == counts[1] < 110
 
 
 @pytest.mark.skipif(not (torch.cuda.is_available() and DECODES_JPEGS_IN_BATCHES), reason="no GPU")
