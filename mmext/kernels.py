@@ -1,7 +1,7 @@
 """Which kernel runs an operation, by device and dtype.
 
-Models hold plain layers and never look at a device. Each function here gives the result of the
-torch function that it names, up to rounding.
+Models hold plain layers and never look at a device. A function here that names one of torch's gives
+its result, up to rounding. Where a method has two forms of its own, it asks ``uses_gpu_forms``.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence

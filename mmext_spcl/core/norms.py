@@ -75,7 +75,7 @@ def _in_one_pass(x: Tensor, layers: list[Any]) -> Tensor:
     """Normalise all groups of all domains by one formula. Uncompiled, it would be the slower."""
     first, cells = layers[0], x.movedim(1, -1)
     groups = cells.reshape(len(layers), len(x) // len(layers) // first.group_size, -1, x.shape[1])
-    groups = groups.to(torch.promote_types(x.dtype, torch.float32))
+    groups = groups if x.dtype == torch.float64 else groups.float()
     variance, mean = torch.var_mean(groups, 2, correction=0, keepdim=True)
     with torch.no_grad():
         unbiased = variance * (groups.shape[2] / (groups.shape[2] - 1))
