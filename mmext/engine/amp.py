@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from mmengine.device import get_device
 from mmengine.logging import print_log
-from mmengine.optim import AmpOptimWrapper, OptimWrapper
+from mmengine.optim import OptimWrapper
 from mmengine.registry import OPTIM_WRAPPERS
 from torch import nn
 
@@ -42,10 +42,8 @@ class Bf16OptimWrapper(OptimWrapper):
 
 def precision_of(wrapper: OptimWrapper) -> str:
     """Return ``fp32``, ``bf16`` or ``fp16``: what the forward passes of a run compute in."""
-    if isinstance(wrapper, AmpOptimWrapper):
-        names = {None: "fp16", torch.float16: "fp16", torch.bfloat16: "bf16"}
-        return names.get(wrapper.cast_dtype, "fp32")
-    return "bf16" if isinstance(wrapper, Bf16OptimWrapper) else "fp32"
+    names = {torch.bfloat16: "bf16", torch.float16: "fp16", None: "fp16"}  # mmengine's default
+    return names.get(getattr(wrapper, "cast_dtype", torch.float32), "fp32")
 
 
 def fit_amp_to_device(optim_wrapper: dict[str, Any], mixed_precision: Any = False) -> None:
