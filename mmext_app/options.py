@@ -53,7 +53,7 @@ class TakesOverrides(TyperCommand):
 
 
 def load_config(name: str, pairs: list[str] | None, data_root: str | None = None) -> Any:
-    path, overrides = find_config(name), _parsed(pairs)
+    path, overrides = find_config(name), parsed_overrides(pairs)
     require_module("mmengine", "mmext")
     from mmext.engine.overrides import with_overrides
 
@@ -68,7 +68,7 @@ def model_arguments(
     precision: str = "auto",
 ) -> tuple[Any, ...]:
     """Return the arguments of an inferencer."""
-    return weights, config and find_config(config), device, _parsed(pairs), precision
+    return weights, config and find_config(config), device, parsed_overrides(pairs), precision
 
 
 @contextmanager
@@ -82,7 +82,7 @@ def loading() -> Iterator[None]:
         gc.enable()
 
 
-def _parsed(pairs: list[str] | None) -> dict[str, Any]:
+def parsed_overrides(pairs: list[str] | None) -> dict[str, Any]:
     from mmext.config.overrides import parse_overrides
 
     return parse_overrides(pairs or ())

@@ -22,6 +22,7 @@ from mmext_app.options import (
 app = typer.Typer()
 _INFERENCERS = {
     "FewShotSegmentor": "mmext_svf.apis:FewShotInferencer",
+    "FittedSegmentor": "mmext_svf.apis:FewShotInferencer",
     "ImageClassifier": "mmext_mrmae.apis:FeatureInferencer",
     "MRMAE": "mmext_mrmae.apis:FeatureInferencer",
     "SpCL": "mmext_spcl.apis:ReIDInferencer",
@@ -91,7 +92,9 @@ def export(
         if shots:
             difference = _open(model, "FewShotSegmentor").export(target, shots)
         else:
-            difference = _open(model, "ImageClassifier", "SpCL", "FewShotSegmentor").export(target)
+            difference = _open(
+                model, "ImageClassifier", "SpCL", "FewShotSegmentor", "FittedSegmentor"
+            ).export(target)
         result |= dict(wrote=target, largest_difference=float(f"{difference:.2g}"))
 
 

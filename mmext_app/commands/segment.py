@@ -28,7 +28,7 @@ def segment(
         list[Path],
         typer.Argument(
             metavar="[WEIGHTS] QUERIES",
-            help="A checkpoint or a run's work directory, then an image or a folder of them.",
+            help="A fitted model, a checkpoint or a run's directory, then an image or a folder.",
         ),
     ],
     image: Annotated[list[Path] | None, typer.Option(help="A support image; repeat it.")] = None,
@@ -80,7 +80,8 @@ def segment(
 ) -> None:
     """Segment the classes that a few labelled images show, and say which images have them.
 
-    Without WEIGHTS it matches DINOv2 features, which needs no training.
+    Without WEIGHTS it matches DINOv2 features, which needs no training. A model from 'mmext fit'
+    needs no supports.
 
     Example: mmext segment photos --image cat.jpg --mask cat.png
     """
@@ -95,7 +96,11 @@ def segment(
             from mmext_svf.apis.results import write_results
             from mmext_svf.apis.supports import SupportSet, read_supports
 
-            given = read_supports(supports, name) if supports else _examples(image, mask, box, name)
+            given: Any = None  # a fitted model has its classes
+            if supports:
+                given = read_supports(supports, name)
+            elif image or mask or box or name or not weights:
+                given = _examples(image, mask, box, name)
             negatives = [path for place in negative or () for path in list_pictures(place)]
             examples = SupportSet.of(given, negatives)
             options: dict[str, Any] = dict(size=size, backbone=backbone, refine=sam or refine)

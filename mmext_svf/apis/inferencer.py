@@ -27,9 +27,11 @@ from mmext_svf.core.backbones import BACKBONES
 from mmext_svf.core.base_learner import BaseLearner
 from mmext_svf.core.canvas import Canvas, EpisodeNormaliser, pair
 from mmext_svf.core.checkpoint import from_authors, merge_factors
-from mmext_svf.core.drawing import THRESHOLD, Segmentation, draw
-from mmext_svf.core.edges import follow_colours
+from mmext_svf.core.drawing import THRESHOLD, Refiner, Segmentation, draw
 from mmext_svf.core.features import Encoder
+from mmext_svf.core.fitting.exporting import export_fitted
+from mmext_svf.core.fitting.model import FittedPredictor, FittedSegmentor, check_format, refiner
+from mmext_svf.core.fitting.network import LayeredViT
 from mmext_svf.core.heads import BAM, Baseline, PFENet
 from mmext_svf.core.matcher import SIZE, Matcher
 from mmext_svf.core.matching import AveragePool, resize
@@ -65,6 +67,8 @@ _PLAIN_TYPES = dict(
     EpisodePreprocessor=EpisodeNormaliser,
     FewShotSegmentor=Segmentor,
     FitToCanvas=Canvas,
+    FittedSegmentor=FittedSegmentor,
+    LayeredViT=LayeredViT,
     PFENetHead=PFENet,
     RidgeHead=RidgeHead,
     SVFBackbone=_merged,
@@ -73,6 +77,8 @@ _PLAIN_TYPES = dict(
 
 class FewShotInferencer(Inferencer):
     """Without ``weights`` and ``config`` it matches a frozen backbone's features, with no training.
+
+    With a model that ``fit`` wrote, it takes no supports.
 
     Args:
         size: An image is seen with the area of a square of this side. For trained weights it
@@ -84,7 +90,7 @@ class FewShotInferencer(Inferencer):
 
     plugin = "mmext_svf.plugin"
     scope = "mmseg"
-    model_types = ("FewShotSegmentor",)
+    model_types = ("FewShotSegmentor", "FittedSegmentor")
     plain_types = _PLAIN_TYPES
 
     def __init__(
@@ -122,8 +128,24 @@ class FewShotInferencer(Inferencer):
         """For arrays, and for supports that serve many calls: a ``Matcher`` or a ``Predictor``."""
         return self._predictor(self.replica)
 
+    def class_names(self, supports: SupportSet | None = None) -> list[str]:
+        """Return the names of the labels from 1: a fitted model's own, or else the supports'."""
+        if not self._is_fitted:
+            if not (supports and supports.names):
+                raise ValueError("Give supports: only a model from 'mmext fit' needs none.")
+            return supports.names
+        if supports and supports.images:
+            raise ValueError(
+                "A fitted model takes no supports or negatives. Fit it again with them."
+            )
+        return list(self.classes[1:])
+
     def __call__(
-        self, queries: Inputs, supports: GivenSupports, reader: Reader | None = None, **options: Any
+        self,
+        queries: Inputs,
+        supports: GivenSupports | None = None,
+        reader: Reader | None = None,
+        **options: Any,
     ) -> Iterator[np.ndarray | None]:
         """Return an iterator of the ``labels`` alone that ``segment`` gives."""
         results = self.segment(queries, supports, reader, **options)
@@ -132,7 +154,7 @@ class FewShotInferencer(Inferencer):
     def segment(
         self,
         queries: Inputs,
-        supports: GivenSupports,
+        supports: GivenSupports | None = None,
         reader: Reader | None = None,
         *,
         negatives: Inputs = (),
@@ -172,7 +194,8 @@ class FewShotInferencer(Inferencer):
         if tile and tile < _LEAST_SIZE:
             raise ValueError(f"tile is in pixels: 0, or at least {_LEAST_SIZE}; got {tile}.")
         classes = self._learn(supports, reader, tile)
-        as_tested = not (self._matching_size or self._sam or tile)
+        as_tested = not (self._matching_size or self._is_fitted or self._sam or tile)
+        refine = self._refiner
 
         def compute(replica: Replica, batch: list[np.ndarray]) -> list[Any]:
             predictor = self._predictor(replica)
@@ -184,7 +207,7 @@ class FewShotInferencer(Inferencer):
         def drawn(position: int, computed: tuple[np.ndarray, Any]) -> Any:
             image, result = computed
             if not as_tested:
-                result = draw(image, result, threshold, self._sam or follow_colours)
+                result = draw(image, result, threshold, refine)
             return finish(position, image, result)
 
         batch_size = 1 if self.device.type == "cpu" else _GPU_BATCH
@@ -193,9 +216,13 @@ class FewShotInferencer(Inferencer):
     def export(self, path: Path, shots: int | None = None) -> float:
         """Write the segmentor as ONNX: ``query``, ``supports`` and ``support_masks`` to ``logits``.
 
+        A fitted model takes ``images`` alone.
+
         Args:
             shots: Default: the head's, or 1.
         """
+        if self._is_fitted:
+            return export_fitted(self.model, self.preprocessor, self.classes, path)
         if isinstance(self.model.decode_head, RidgeHead):
             raise ValueError("RidgeHead cannot be exported: ONNX has no linear solver.")
         shots = shots or getattr(self.model.decode_head, "shots", 1)
@@ -216,7 +243,11 @@ class FewShotInferencer(Inferencer):
 
     def _config(self, weights: StrPath | None, checkpoint: Any) -> dict[str, Any]:
         if weights is not None:
-            return super()._config(weights, checkpoint)
+            cfg = super()._config(weights, checkpoint)
+            if cfg["model"]["type"] == "FittedSegmentor":
+                check_format(cfg["model"].pop("version"), weights)
+                cfg |= dict(size=cfg["model"]["size"], linked=dict(size=cfg["model"]["size"]))
+            return cfg
         own = parse_config(Path(TRAINING_FREE).read_text())  # its bases only describe data sets
         size = dict(size=own["size"])
         if self._backbone_name:
@@ -227,6 +258,8 @@ class FewShotInferencer(Inferencer):
     def _assemble(
         self, builder: Builder, parts: dict[str, Any], state: dict[str, Tensor]
     ) -> tuple[nn.Module, dict[str, Tensor]]:
+        if parts["type"] == "FittedSegmentor":
+            return builder.build(dict(parts, backbone=builder.build(parts["backbone"]))), state
         state = merge_factors(from_authors(state))
         section, learner = parts.pop("backbone"), parts.pop("base_learner", None)
 
@@ -248,20 +281,35 @@ class FewShotInferencer(Inferencer):
 
     def _transforms(self) -> list[Any]:
         """The papers' test protocol misaligns masks, which only a benchmark should copy."""
+        if self.settings["model"]["type"] == "FittedSegmentor":
+            return []
         sizes = [step["size"] for step in super()._transforms() if step["type"] == "FitToCanvas"]
         if not sizes:
             raise ValueError("The config's test pipeline has no FitToCanvas.")
         return [dict(type="FitToCanvas", size=sizes[0])]
 
+    @property
+    def _is_fitted(self) -> bool:
+        """False if only a fitted model's backbone serves, to match with."""
+        return isinstance(self.model, FittedSegmentor) and not self._matching_size
+
+    @property
+    def _refiner(self) -> Refiner:
+        return self._sam or refiner(not self._is_fitted or self.model.follows_colours)
+
     def _predictor(self, replica: Replica) -> Any:
         model, normalise = replica.model, replica.preprocessor.normalise
+        if self._is_fitted:
+            return FittedPredictor(model, normalise, self._refiner, replica.mixed)
         if not self._matching_size:
             return Predictor(model, self.pipeline[0], normalise, replica.mixed)
         encoder = Encoder(model.backbone, normalise, self._matching_size, replica.mixed)
-        return Matcher(encoder, self._sam or follow_colours)
+        return Matcher(encoder, self._refiner)
 
     def _learn(self, examples: SupportSet, reader: Reader, tile: int | None) -> list[Any]:
-        names, supports = examples.names, examples.supports(reader)
+        names, supports = self.class_names(examples), examples.supports(reader)
+        if self._is_fitted:
+            return []
         if self._matching_size:
             try:
                 return self.predictor.learn(supports, len(names), tile)

@@ -41,7 +41,7 @@ def write_results(
     tile: int | None = None,
 ) -> dict[str, Any]:
     """Write ``masks``, ``overlays``, ``labelme``, ``coco.json``, ``presence.csv`` and the names."""
-    paths, classes = list_pictures(queries), supports.names
+    paths, classes = list_pictures(queries), inferencer.class_names(supports)
     names = output_names(paths, queries)
     reader = inferencer.reader([*paths, *supports.images], skips=True)
     coco, rows, found = CocoFile(classes), [], np.zeros(len(classes), int)

@@ -47,8 +47,11 @@ class SupportSet:
     negatives: Sequence[Source] = ()
 
     @classmethod
-    def of(cls, supports: GivenSupports, negatives: Inputs = ()) -> "SupportSet":
-        if not isinstance(supports, Mapping | Labelled):
+    def of(cls, supports: GivenSupports | None, negatives: Inputs = ()) -> "SupportSet":
+        """``supports`` are None for a fitted model."""
+        if supports is None:
+            supports = {}
+        elif not isinstance(supports, Mapping | Labelled):
             supports = read_supports(Path(supports).expanduser())
         elif isinstance(supports, Mapping) and not (
             0 < len(supports) < IGNORE and all(supports.values())

@@ -1,0 +1,88 @@
+"""Tuning the upper blocks' singular values on episodes of the user's own images.
+
+An episode's queries are augmented crops from one fold, and its supports are all the other folds.
+These take part through their moments alone, which follow the features as they change. So an
+episode has as many shots as the final model, and costs only its queries.
+"""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from tqdm import trange
+
+from mmext_svf.core.fitting.network import LayeredViT, Lower
+from mmext_svf.core.fitting.ridge import (
+    SHARPNESS,
+    cell_scores,
+    moments,
+    others,
+    solve,
+    total_weight,
+)
+from mmext_svf.core.fitting.validation import Folded
+
+LEARNING_RATE = 0.02
+QUERIES = 4
+CROP_PATCHES = 16
+
+_USES = 3  # of a batch of crops, whose lower blocks run only once
+_FORGETTING = 0.25  # the share of a fold's moments that its newest queries replace
+
+
+def tune(
+    backbone: LayeredViT,
+    normalise: Callable[[Tensor], Tensor],
+    folded: Folded,
+    folds: Sequence[int],
+    penalty: float,
+    steps: int,
+    rng: np.random.Generator,
+) -> None:
+    """Train what requires a gradient in ``backbone``. Only the images of ``folds`` take part.
+
+    Args:
+        folded: The images as the backbone sees them now.
+    """
+    supports = folded.moments[list(folds)]
+    weights = folded.weights
+    patches = min(CROP_PATCHES, max(folded.features[0].shape[1:3]))
+
+    @torch.no_grad()
+    def queries(fold: int) -> tuple[Lower, Tensor]:
+        drawn = np.resize(rng.permutation(np.flatnonzero(folded.folds == fold)), QUERIES)
+        crops = [folded.examples[i].augmented(patches, rng) for i in drawn]
+        images = torch.from_numpy(np.stack([crop.image for crop in crops])).permute(0, 3, 1, 2)
+        shares = [crop.shares(len(weights), weights.device) for crop in crops]
+        return backbone.lower(normalise(images)), torch.stack(shares)
+
+    values = [value for value in backbone.parameters() if value.requires_grad]
+    optimiser = torch.optim.Adam(values, LEARNING_RATE)
+    schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
+    batches = {}
+    for step in trange(steps, desc="Tuning singular values", delay=2, leave=False):
+        turn, place = divmod(step, len(folds))
+        if turn % _USES == 0:
+            batches[place] = queries(folds[place])
+        lower, shares = batches[place]
+        features = backbone.upper(lower)
+        head = solve(others(supports, place), penalty)
+        optimiser.zero_grad()
+        is_taught = head[0].any(1)[:, None, None]
+        _loss(cell_scores(features, head), shares * is_taught, weights).backward()
+        optimiser.step()
+        schedule.step()
+        old, new = supports[place], moments(features.detach(), shares, weights)
+        old.lerp_(new * (total_weight(old) / total_weight(new).clamp_min(1)), _FORGETTING)
+
+
+def _loss(scores: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
+    """Weighted cross-entropy, less the mean soft IoU of the labels that the queries show."""
+    logs, weighted = F.log_softmax(SHARPNESS * scores, 1), shares * weights[:, None, None]
+    entropy = -(logs * weighted).sum() / weighted.sum().clamp_min(1)
+    marked = logs.exp() * shares.sum(1, keepdim=True)
+    both, area = (marked * shares).sum((0, 2, 3)), shares.sum((0, 2, 3))
+    iou = both / (marked.sum((0, 2, 3)) + area - both).clamp_min(1)
+    return entropy - iou.sum() / (area > 0).sum().clamp_min(1)
