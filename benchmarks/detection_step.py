@@ -5,9 +5,9 @@ import typer
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from benchmarks.measure import describe_machine, in_fresh_process, peak_gb, seconds
+from benchmarks.measure import Step, describe_machine, in_fresh_process, peak_gb, random_images
 from benchmarks.reference_convmae import ReferenceConvMAE
-from mmext_mrmae.core.arch import get_arch
+from mmext_mrmae.core.arch import Arch, get_arch
 from mmext_mrmae.core.dense import DenseConvViT
 
 WINDOW, GLOBAL_BLOCKS = 16, (0, 3, 6, 10)
@@ -16,13 +16,13 @@ WINDOW, GLOBAL_BLOCKS = 16, (0, 3, 6, 10)
 class Materialised(nn.Module):
     """As the paper computes it. Each of the two biases is gathered once, for all its blocks."""
 
-    def __init__(self, size: int, with_cp: bool) -> None:
+    def __init__(self, arch: Arch, size: int, with_cp: bool) -> None:
         super().__init__()
-        self.net = ReferenceConvMAE(
-            get_arch("base"), (size, size), dict(width=4, depth=0, num_heads=1)
-        )
+        self.net = ReferenceConvMAE(arch, (size, size), dict(width=4, depth=0, num_heads=1))
         self.sides = (size // 16, WINDOW)
-        self.tables = nn.ParameterList(torch.zeros((2 * n - 1) ** 2, 12) for n in self.sides)
+        self.tables = nn.ParameterList(
+            torch.zeros((2 * n - 1) ** 2, arch.num_heads) for n in self.sides
+        )
         self.with_cp = with_cp
 
     def run(self, block: nn.Module, *args: Tensor) -> Tensor:
@@ -45,22 +45,29 @@ class Materialised(nn.Module):
             if i in GLOBAL_BLOCKS:
                 x = self.run(block, x, biases[0])
                 continue
-            windows = x.view(-1, count, WINDOW, count, WINDOW, 768).transpose(2, 3)
-            output = self.run(block, windows.reshape(-1, WINDOW**2, 768), biases[1])
+            windows = x.reshape(-1, count, WINDOW, count, WINDOW, x.shape[2]).transpose(2, 3)
+            output = self.run(block, windows.reshape(-1, WINDOW**2, x.shape[2]), biases[1])
             x = output.view(windows.shape).transpose(2, 3).reshape(x.shape)
         return [*outputs, x]
 
 
-def measure(ours: bool, with_cp: bool, size: int, device: str) -> tuple[float, float]:
-    dense = dict(window_size=WINDOW, global_blocks=GLOBAL_BLOCKS, position_bias="shared")
+def backbone_step(
+    ours: bool, arch: str, batch: int, size: int, device: str, with_cp: bool = False
+) -> Step:
+    """A Mask R-CNN has no static step, so its backbone never gets a CUDA graph."""
+    blocks = [i for i in GLOBAL_BLOCKS if i < get_arch(arch).depths[-1]]
+    dense = dict(window_size=WINDOW, global_blocks=blocks, position_bias="shared")
     model = (
-        DenseConvViT("base", size, with_cp=with_cp, dense=dense)
+        DenseConvViT(arch, size, with_cp=with_cp, dense=dense)
         if ours
-        else Materialised(size, with_cp)
-    )
-    model, image = model.to(device), torch.randn(1, 3, size, size, device=device)
-    time = seconds(lambda: torch.stack([x.mean() for x in model(image)]).sum().backward())
-    return time, peak_gb(device)
+        else Materialised(get_arch(arch), size, with_cp)
+    ).to(device)
+    images = random_images(batch, (size, size), device)
+    return Step(model, lambda: torch.stack([x.float().mean() for x in model(images)]).sum(), False)
+
+
+def measure(ours: bool, with_cp: bool, size: int, device: str) -> tuple[float, float]:
+    return backbone_step(ours, "base", 1, size, device, with_cp).seconds(), peak_gb(device)
 
 
 def main(size: int = 1024, device: str = "cpu") -> None:

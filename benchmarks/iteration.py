@@ -27,7 +27,7 @@ CONFIGS = dict(
 WARM_UP, TIMED = 3, 12
 
 
-class Stopwatch(Hook):
+class Breakdown(Hook):
     """Times loading, the step and the other hooks, and then profiles one more step."""
 
     priority = "HIGHEST"
@@ -62,23 +62,27 @@ def write_data(method: str, root: Path) -> Path:
     return root
 
 
-def main(amp: bool = False, operators: int = 3) -> None:
-    """Run each method's CPU config, on a GPU if there is one."""
-    print(f"{'bf16' if amp else 'fp32'}; {describe_machine(get_device())}\n")
+def main(amp: bool = False, compile: bool = False, operators: int = 3) -> None:
+    """Run each method's CPU config, on a GPU if there is one.
+
+    Compare the table with and without --compile to see after how many steps compiling has paid.
+    """
     print(
-        "| Method | Iteration, ms | Loading | Step | Costliest operators |\n|---|---|---|---|---|"
+        f"{'bf16' if amp else 'fp32'}{', compiled' * compile}; {describe_machine(get_device())}\n"
     )
+    print("| Method | First step, s | Iteration, ms | Loading | Step | Costliest operators |")
+    print("|---|---|---|---|---|---|")
     for method, name in CONFIGS.items():
         with TemporaryDirectory() as folder:
             cfg = Config.fromfile(find_config(name))
-            cfg.update(work_dir=folder, log_level="ERROR")
+            cfg.update(work_dir=folder, log_level="WARNING", compile=compile)
+            cfg.update(mixed_precision=amp)
             cfg.update(data_root=str(write_data(method, Path(folder, "data"))))
             cfg.update(val_dataloader=None, val_evaluator=None, val_cfg=None)
             cfg.train_cfg.max_epochs = 1
-            cfg.optim_wrapper.type = "AmpOptimWrapper" if amp else "OptimWrapper"
             if method == "spcl":
                 cfg.train_dataloader.sampler.iterations = WARM_UP + TIMED + 1
-            runner, watch = MMExtRunner.from_cfg(cfg), Stopwatch()
+            runner, watch = MMExtRunner.from_cfg(cfg), Breakdown()
             runner.register_hook(watch)
             runner.train()
         timed = range(WARM_UP, WARM_UP + TIMED)
@@ -90,7 +94,8 @@ def main(amp: bool = False, operators: int = 3) -> None:
             for key in sorted(costs, key=lambda key: -costs[key])[:operators]
         )
         shares = f"{loading / whole:.0%} | {step / whole:.0%}"
-        print(f"| {method} | {1000 * whole:.0f} | {shares} | {costliest} |", flush=True)
+        times = f"{watch.steps[0]:.1f} | {1000 * whole:.0f}"
+        print(f"| {method} | {times} | {shares} | {costliest} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,50 +1,50 @@
 """One pre-training step at 224 px: the reference, our ConvMAE, and MR-MAE with CLIP."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 import typer
 from torch import Tensor, nn
 
-from benchmarks.measure import Step, alternate, describe_machine, print_steps
+from benchmarks.measure import Step, alternate, describe_machine, print_steps, random_images
 from benchmarks.reference_convmae import ReferenceConvMAE
+from mmext.kernels import fast_linears
 from mmext_mrmae.core.arch import get_arch
 from mmext_mrmae.core.clip_teacher import ClipTeacher
 from mmext_mrmae.core.encoder import ConvViT
 from mmext_mrmae.core.pretext import PretextTask
 from mmext_mrmae.core.teacher import Teacher
 
-DECODER = dict(width=512, depth=8, num_heads=16)
+
+def reference_step(arch: str, batch: int, size: int, device: str) -> Step:
+    """Its matrix products run on the kernels that ours choose."""
+    images, patches = random_images(batch, (size, size), device), (size // 16) ** 2
+    model = ReferenceConvMAE(get_arch(arch), (size, size), _decoder(arch)).to(device)
+
+    def loss() -> Tensor:
+        visible = torch.rand(batch, patches, device=device).argsort()[:, : patches // 4]
+        with fast_linears(images):
+            return model(images, visible)[0]
+
+    return Step(model, loss)
 
 
-def build_steps(arch: str, batch: int, bf16: bool, teacher: bool, device: str) -> dict[str, Step]:
-    torch.manual_seed(0)
-    images = torch.randn(batch, 3, 224, 224, device=device)
+def our_step(
+    arch: str, batch: int, size: int, device: str, teachers: Sequence[Teacher] = ()
+) -> Step:
+    images, encoder = random_images(batch, (size, size), device), ConvViT(arch, size)
+    encoder.pos_embed.requires_grad_(False)
+    task = PretextTask(encoder.arch, teachers, decoder=_decoder(arch))
+    return Step(
+        nn.ModuleDict(dict(encoder=encoder, task=task)).to(device),
+        lambda: torch.stack([*task(encoder, images).losses.values()]).sum(),
+    )
 
-    def step(model: nn.Module, loss: Callable[[], Tensor]) -> Step:
-        autocast = torch.autocast(images.device.type, torch.bfloat16, enabled=bf16)
-        return Step(model.to(device), autocast(loss))
 
-    def reference() -> Step:
-        model = ReferenceConvMAE(get_arch(arch), (224, 224), DECODER)
-        return step(
-            model,
-            lambda: model(images, torch.rand(batch, 196, device=device).argsort()[:, :49])[0],
-        )
-
-    def ours(teachers: Sequence[Teacher]) -> Step:
-        encoder = ConvViT(arch)
-        encoder.pos_embed.requires_grad_(False)
-        task = PretextTask(encoder.arch, teachers, decoder=DECODER)
-        return step(
-            nn.ModuleList([encoder, task]),
-            lambda: torch.stack([*task(encoder, images).losses.values()]).sum(),
-        )
-
-    steps = {"reference": reference(), "ConvMAE": ours([])}
-    if teacher:
-        steps["MR-MAE with CLIP"] = ours([ClipTeacher()])
-    return steps
+def _decoder(arch: str) -> dict[str, int]:
+    """That of the shipped configs."""
+    width, depth, heads = (64, 2, 2) if arch == "tiny" else (512, 8, 16)
+    return dict(width=width, depth=depth, num_heads=heads)
 
 
 def main(
@@ -56,7 +56,13 @@ def main(
     device: str = "cpu",
 ) -> None:
     """Print the time and the saved activations of a forward and backward pass."""
-    steps = build_steps(arch, batch, bf16, teacher, device)
+    torch.manual_seed(0)
+    sizes = arch, batch, 224, device
+    steps = {"reference": reference_step(*sizes), "ConvMAE": our_step(*sizes)}
+    if teacher:
+        steps["MR-MAE with CLIP"] = our_step(*sizes, [ClipTeacher()])
+    for step in steps.values():
+        step.loss = torch.autocast(device, torch.bfloat16, enabled=bf16)(step.loss)
     print(f"{arch}, batch {batch}, {'bf16' if bf16 else 'fp32'}; {describe_machine(device)}\n")
     print_steps(steps, alternate(steps, rounds), batch)
 

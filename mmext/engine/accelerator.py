@@ -100,7 +100,7 @@ class Accelerator:
         self._undecided = 1 if self._is_static or settings.compile is True else PATIENCE
         self._shapes: list[list[torch.Size]] = []
         self._hooks = Contents([])
-        self._misses, self._allowed_misses = 0, PATIENCE
+        self._replays, self._misses, self._allowed_misses = 0, 0, PATIENCE
         self._may_be_short = False
         self._within_step = ExitStack()
 
@@ -146,7 +146,7 @@ class Accelerator:
             plan = replace(plan, compiled=None)
         if plan.graph and is_usual:
             if plan.graph.fits(packed := self._pack(plan, batch)):
-                self._misses = 0
+                self._replays, self._misses = self._replays + 1, 0
                 return plan.graph.losses(packed)
             self._misses += 1
             self._within_step.enter_context(plan.applied())
@@ -162,7 +162,9 @@ class Accelerator:
 
     def _capture_again(self, batch: Batch) -> None:
         # A model that keeps changing must not spend its time on captures.
-        self._misses, self._allowed_misses = 0, 2 * self._allowed_misses
+        has_paid = self._replays >= PATIENCE * self._allowed_misses
+        self._allowed_misses = PATIENCE if has_paid else 2 * self._allowed_misses
+        self._replays = self._misses = 0
         _logger.info("The model has changed, so its step is captured again.")
         self.plan = replace(self.plan, graph=None)
         if check := self._self_check(batch):

@@ -59,14 +59,14 @@ def _capture(work: Work, stream: torch.cuda.Stream) -> torch.cuda.CUDAGraph:
     try:
         with torch.cuda.graph(graph, pool, **options):
             work()
-    except Exception:
+    except Exception as error:
         # torch leaves its allocator and its generator capturing. A capture that ends frees the
         # generator.
         with suppress(AttributeError, RuntimeError):
             torch._C._cuda_endAllocateToPool(stream.device_index, pool)
         with torch.cuda.graph(torch.cuda.CUDAGraph(), **options):
             torch.zeros(1, device=stream.device)
-        raise
+        raise error.__context__ or error from None  # the end of the capture only fails in turn
     return graph
 
 

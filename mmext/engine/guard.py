@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import torch
+from mmengine.device import get_device
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner
@@ -49,7 +50,7 @@ class NonFiniteGuard(Hook):
 
 def check_weights(runner: Runner) -> None:
     state = runner.model.state_dict()
-    finite = torch.stack([tensor.isfinite().all() for tensor in state.values()])
+    finite = torch.stack([tensor.isfinite().all().to(get_device()) for tensor in state.values()])
     for name, is_finite in zip(state, finite.tolist(), strict=True):
         if not is_finite:
             _stop(runner, f"{name} is not finite")

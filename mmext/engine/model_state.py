@@ -13,20 +13,31 @@ from torch import Tensor, nn
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
-def named_tensors(model: nn.Module) -> dict[str, Tensor]:
-    """The parameters and the buffers, those that no checkpoint holds included."""
-    return {**dict(model.named_parameters()), **dict(model.named_buffers())}
+def all_modules(model: nn.Module) -> list[nn.Module]:
+    """Also those that a tuple or a list keeps out of the module tree, as teachers are kept."""
+    found = dict.fromkeys(model.modules())
+    for module in [*found]:
+        held = chain(*(value for value in vars(module).values() if type(value) in (list, tuple)))
+        for item in (item for item in held if isinstance(item, nn.Module)):
+            found |= dict.fromkeys(item.modules())
+    return [*found]
+
+
+def all_tensors(model: nn.Module) -> list[Tensor]:
+    """The parameters and the buffers of ``all_modules``, those that no checkpoint holds too."""
+    own = (chain(m.parameters(False), m.buffers(False)) for m in all_modules(model))
+    return [*dict.fromkeys(chain(*own))]
 
 
 def hook_tables(model: nn.Module) -> list[dict[int, Any]]:
     """Return the dicts in which torch keeps the hooks that run with any of the modules."""
     shared = [getattr(nn.modules.module, f"_global{name}") for name in _HOOKS]
-    return [*shared, *(getattr(module, name) for module in model.modules() for name in _HOOKS)]
+    return [*shared, *(getattr(module, name) for module in all_modules(model) for name in _HOOKS)]
 
 
 def _containers(model: nn.Module) -> Iterator[Any]:
     """Each module's attributes, and the dicts and lists among them, such as ``_buffers``."""
-    for module in model.modules():
+    for module in all_modules(model):
         yield vars(module)
         yield from (v for v in vars(module).values() if type(v) in (dict, OrderedDict, list))
 
@@ -51,7 +62,7 @@ class Structure:
 
     def __init__(self, model: nn.Module) -> None:
         self._contents = Contents([*_containers(model), *hook_tables(nn.Module())])
-        self._tensors = [*named_tensors(model).values()]
+        self._tensors = all_tensors(model)
         self._places = self._current_places()
 
     def _current_places(self) -> list[tuple[int, bool, bool]]:
@@ -90,8 +101,8 @@ class Snapshot:
     def __init__(self, model: nn.Module, device: torch.device) -> None:
         self._model = model
         self._device = device
-        self._tensors = named_tensors(model)
-        self._values = {name: tensor.detach().clone() for name, tensor in self._tensors.items()}
+        self._values = {tensor: tensor.detach().clone() for tensor in all_tensors(model)}
+        self._buffers = {name: self._values[buffer] for name, buffer in model.named_buffers()}
         self._containers = [(c, c.copy(), Contents([c])) for c in _containers(model)]
         self._host = HostGenerators()
         self._cuda = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
@@ -101,7 +112,7 @@ class Snapshot:
         return {
             name: now.detach().float() - before.float()
             for name, now in self._model.named_buffers()
-            if (before := self._values.get(name)) is not None
+            if (before := self._buffers.get(name)) is not None
             and now.shape == before.shape
             and not torch.equal(now, before)
         }
@@ -113,9 +124,9 @@ class Snapshot:
             if contents.have_changed():
                 container.clear()
                 (container.update if isinstance(container, dict) else container.extend)(items)
-        for name, tensor in self._tensors.items():
-            if not torch.equal(tensor, self._values[name]):
-                tensor.copy_(self._values[name])
+        for tensor, value in self._values.items():
+            if not torch.equal(tensor, value):
+                tensor.copy_(value)
         self._host.restore()
         if self._cuda is not None:
             torch.cuda.set_rng_state(self._cuda, self._device)

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from mmext.engine.model_state import Snapshot
+from mmext.engine.model_state import Snapshot, all_tensors
 
 Losses = Callable[[], Mapping[str, Any]]
 
@@ -92,9 +92,11 @@ class SelfCheck:
     @torch.no_grad()
     def _jitter(self, rounding: float) -> None:
         generator = torch.Generator(self._device).manual_seed(0)
-        for parameter in filter(torch.is_floating_point, self._model.parameters()):
-            noise = torch.rand(parameter.shape, generator=generator, device=self._device)
-            parameter.mul_(1 + rounding * (2 * noise - 1))
+        # A teacher's too: its rounding decides which patches the student sees.
+        for tensor in all_tensors(self._model):
+            if isinstance(tensor, nn.Parameter) and tensor.is_floating_point():
+                noise = torch.rand(tensor.shape, generator=generator, device=self._device)
+                tensor.mul_(1 + rounding * (2 * noise - 1))
 
     def _run(self, step: Losses) -> _Outcome:
         start = self._now()

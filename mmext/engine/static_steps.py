@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_flatten
 
-from mmext.engine.model_state import HostGenerators, Structure, hook_tables
+from mmext.engine.model_state import HostGenerators, Structure, all_modules, hook_tables
 from mmext.engine.self_check import gradients
 
 # Other code may read the epoch, a global or a clock, and a replay would keep the first value.
@@ -50,7 +50,7 @@ def has_static_step(model: nn.Module) -> bool:
 
 def foreign_code(model: nn.Module) -> str | None:
     """Name a module or a hook that is neither ours nor from a library that we build on."""
-    modules = [m for m in model.modules() if m is not getattr(model, "data_preprocessor", None)]
+    modules = [m for m in all_modules(model) if m is not getattr(model, "data_preprocessor", None)]
     classes = (kind for module in modules for kind in type(module).__mro__)
     hooks = (hook for table in hook_tables(model) for hook in table.values())
     for code in (*(kind for kind in classes if issubclass(kind, nn.Module)), *hooks):

@@ -393,3 +393,15 @@ def test_tf32_ends_with_the_step():
     assert train(model, Acceleration(tf32=True))[1].tf32
     assert seen[-1]
     assert not torch.backends.cuda.matmul.allow_tf32
+
+
+def test_a_teacher_outside_the_module_tree_is_watched_and_put_back(recordings):
+    def make():
+        model = Static(lambda model, x: model.teachers[0](x).abs().mean())
+        model.teachers = (Block().requires_grad_(False),)
+        return model
+
+    def between(model, step):
+        model.teachers[0].train(step == 0)
+
+    assert_same_run(make, Acceleration(graph=True), between=between)

@@ -7,7 +7,7 @@ from mmengine.runner import EpochBasedTrainLoop
 from torch.testing import assert_close
 
 from mmext.compat import IS_RECENT_TORCH
-from mmext.engine.model_state import named_tensors
+from mmext.engine.model_state import all_tensors
 from mmext.engine.static_steps import HostUse, tensors_in
 from mmext.engine.waiting import Later
 from mmext.io.checkpoints import read_checkpoint
@@ -76,9 +76,9 @@ def test_every_iteration_is_the_same_and_waits_for_nothing(
                 spy_on(patch, torch.Tensor, name, reads.append)
             run_iter(loop, *args)
         steps.append(operations)
-        state = named_tensors(loop.runner.model)
-        places.append({name: (id(tensor), tensor.data_ptr()) for name, tensor in state.items()})
-        groups.extend(tuple(t.tolist()) for name, t in state.items() if name == "memory.groups")
+        places.append({tensor: tensor.data_ptr() for tensor in all_tensors(loop.runner.model)})
+        if "spcl" in method:
+            groups.append(tuple(loop.runner.model.memory.groups.tolist()))
 
     monkeypatch.setattr(EpochBasedTrainLoop, "run_iter", recorded)
     spy_on(monkeypatch, Later, "__init__", losses.append)
