@@ -62,7 +62,7 @@ def write_data(method: str, root: Path) -> Path:
     return root
 
 
-def main(amp: bool = False, compile: bool = False, operators: int = 3) -> None:
+def main(amp: bool = False, compile: bool = False, operators: int = 3, only: str = "") -> None:
     """Run each method's CPU config, on a GPU if there is one.
 
     Compare the table with and without --compile to see after how many steps compiling has paid.
@@ -72,7 +72,7 @@ def main(amp: bool = False, compile: bool = False, operators: int = 3) -> None:
     )
     print("| Method | First step, s | Iteration, ms | Loading | Step | Costliest operators |")
     print("|---|---|---|---|---|---|")
-    for method, name in CONFIGS.items():
+    for method, name in (each for each in CONFIGS.items() if only in each[0]):
         with TemporaryDirectory() as folder:
             cfg = Config.fromfile(find_config(name))
             cfg.update(work_dir=folder, log_level="WARNING", compile=compile)

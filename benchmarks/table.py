@@ -17,7 +17,7 @@ from benchmarks.jobs import Capacity, Result, Worker
 from benchmarks.measure import describe_machine
 from benchmarks.rows import agreement, cell
 
-_COMPILING_SHARE = 0.6  # of the time
+_COMPILING_SHARE = 0.55  # of the time
 
 
 @dataclass(frozen=True)
@@ -33,12 +33,12 @@ class Row:
 
 
 ROWS = dict(
-    convmae=Row("ConvMAE-B step, batch 128", 38, (15, 26)),
-    mrmae=Row("Whole MR-MAE iteration with CLIP, 4 workers", 55, (16,)),
-    spcl=Row("Whole SpCL ResNet-50 iteration; the reference is a bare step", 18, (8, 6)),
-    svf_backbone=Row("SVF backbone step, 16 x 473 px", 24, (7, 11)),
-    svf=Row("Whole SVF ResNet-50 iteration", 40, (8,)),
-    detection=Row("Detection backbone, 2 x 1024 px", 70, (10, 25)),
+    convmae=Row("ConvMAE-B step, batch 128", 38, (12, 24)),
+    mrmae=Row("Whole MR-MAE iteration with CLIP, 4 workers", 55, (13,)),
+    spcl=Row("Whole SpCL ResNet-50 iteration; the reference is a bare step", 18, (5, 4)),
+    svf_backbone=Row("SVF backbone step, 16 x 473 px", 24, (6, 10)),
+    svf=Row("Whole SVF ResNet-50 iteration", 40, (6,)),
+    detection=Row("Detection backbone, 2 x 1024 px", 70, (9, 23)),
     pseudo_labels=Row("Pseudo-labels, 100,000 x 2,048", 3000, (2,)),
 )
 COLUMNS = {
@@ -68,7 +68,7 @@ class Session:
         self._start = time.monotonic()
         self._results: dict[str, Any] = {}
         self._machine = describe_machine(self.device)
-        self._memory = Capacity(1 if self.device == "cpu" else 0.85 * _total_gb())
+        self._memory = Capacity(1 if self.device == "cpu" else 0.88 * _total_gb())
         # Several processes compile at once, and each would start a helper for every core.
         threads = max(1, len(os.sched_getaffinity(0)) // 4)
         os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", str(threads))
@@ -87,26 +87,37 @@ class Session:
     def table(self) -> bool:
         """Compile side by side, and then time one cell after another. Return whether all ran."""
         rows = {key: row for key, row in ROWS.items() if self.only in key}
-        # Ours come first: if time runs out, a reference is the smaller loss.
-        sides = [(key, ours) for ours in (True, False) for key in rows if ours or rows[key].gb[1:]]
-        workers = {side: Worker() for side in sides}
+        needs = {(key, not i): gb for key, row in rows.items() for i, gb in enumerate(row.gb)}
+        workers = {side: Worker() for side in needs}
+        unprepared: set[tuple[str, bool]] = set()
         with TemporaryDirectory() as folder:
 
             def measure(key: str, ours: bool, accelerated: bool, timed: bool) -> Result:
-                deadline = self._deadline(1 if timed else _COMPILING_SHARE)
-                settings = Path(folder, key), self.small, self.device
-                return workers[key, ours].call(
-                    deadline, cell, key, ours, accelerated, timed, *settings
+                # One cell that hangs must leave time for the others.
+                halfway = (time.monotonic() + self._deadline()) / 2
+                deadline = halfway if timed else self._deadline(_COMPILING_SHARE)
+                arguments = (
+                    key,
+                    ours,
+                    accelerated,
+                    timed,
+                    Path(folder, key),
+                    self.small,
+                    self.device,
                 )
+                return workers[key, ours].call(deadline, cell, *arguments)
 
             def prepare(side: tuple[str, bool]) -> None:
-                with self._memory.taken(rows[side[0]].gb[not side[1]]):
-                    measure(*side, accelerated=True, timed=False)
+                with self._memory.taken(needs[side]):
+                    if "error" in measure(*side, accelerated=True, timed=False):
+                        unprepared.add(side)
 
             try:
                 if self.device != "cpu":  # where the jobs would only take turns
-                    _in_threads(prepare, sides)
-                for key, ours in sides:
+                    # The ResNets need the least memory and the most time.
+                    _in_threads(prepare, sorted(needs, key=needs.__getitem__))
+                # If time runs out, a reference is the smaller loss.
+                for key, ours in sorted(needs, key=lambda side: (side in unprepared, not side[1])):
                     for column, (is_ours, accelerated) in COLUMNS.items():
                         if is_ours == ours and (accelerated or key != "pseudo_labels"):
                             result = measure(key, ours, accelerated, timed=True)

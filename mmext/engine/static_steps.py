@@ -7,6 +7,8 @@ parameters and the buffers, and updates buffers in place. A class opts out of re
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
+from inspect import isroutine
 from typing import Any
 
 import torch
@@ -49,11 +51,13 @@ def has_static_step(model: nn.Module) -> bool:
 
 
 def foreign_code(model: nn.Module) -> str | None:
-    """Name a module or a hook that is neither ours nor from a library that we build on."""
+    """Name a module, function or hook that is neither ours nor from a library that we use."""
     modules = [m for m in all_modules(model) if m is not getattr(model, "data_preprocessor", None)]
-    classes = (kind for module in modules for kind in type(module).__mro__)
+    classes = (kind for m in modules for kind in type(m).__mro__ if issubclass(kind, nn.Module))
+    attributes = (value for module in modules for value in vars(module).values())
+    functions = filter(isroutine, (v.func if isinstance(v, partial) else v for v in attributes))
     hooks = (hook for table in hook_tables(model) for hook in table.values())
-    for code in (*(kind for kind in classes if issubclass(kind, nn.Module)), *hooks):
+    for code in (*classes, *functions, *hooks):
         if (getattr(code, "__module__", None) or "").partition(".")[0] not in _KNOWN_PACKAGES:
             return getattr(code, "__qualname__", type(code).__name__)
     return None

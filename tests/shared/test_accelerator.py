@@ -179,6 +179,7 @@ def test_unknown_code_is_captured_only_on_request(recordings, log, monkeypatch):
     assert not assert_same_run(Subclass, Acceleration(graph=True)).graph
     monkeypatch.setattr(static_steps, "_KNOWN_PACKAGES", {"tests", "torch", "mmengine"})
     assert train(Static(), Acceleration(graph="auto"), 1)[1].graph
+    assert static_steps.foreign_code(Static(random.uniform)) == "Random.uniform"
 
 
 def broken(graph, inputs):

@@ -37,7 +37,8 @@ def test_the_table_has_each_column_and_outlives_a_failure(session, monkeypatch, 
     monkeypatch.setitem(
         rows._STEPS, "svf_backbone", lambda ours, *a: 1 / (not ours) and build(ours, *a)
     )
-    assert not (own := session("svf")).table()
+    own = session("svf")
+    assert not own.table()
     step, iteration = results(own)["svf_backbone"], results(own)["svf"]
     assert step["mmext, plain"] == dict(error="division by zero")
     for cell in (step["reference"], step["reference, compiled"], *iteration.values()):
@@ -56,10 +57,12 @@ def test_the_other_steps_run(session, tmp_path, row, ours):
 
 
 def test_the_check_tells_a_wrong_step_from_a_right_one(session, monkeypatch):
-    assert (own := session("MR-MAE")).check()
+    own = session("MR-MAE")
+    assert own.check()
     assert results(own)["MR-MAE"]["gap"] < 1e-3
     monkeypatch.setattr("mmext.engine.accelerator._with_channels_last", lambda x: x.flip(-1))
-    assert not (own := session("ConvMAE")).check()
+    own = session("ConvMAE")
+    assert not own.check()
     assert "without channels-last" in results(own)["ConvMAE"]["warnings"][0]
 
 

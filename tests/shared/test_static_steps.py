@@ -8,7 +8,7 @@ from torch.testing import assert_close
 
 from mmext.compat import IS_RECENT_TORCH
 from mmext.engine.model_state import all_tensors
-from mmext.engine.static_steps import HostUse, tensors_in
+from mmext.engine.static_steps import HostUse, foreign_code, tensors_in
 from mmext.engine.waiting import Later
 from mmext.io.checkpoints import read_checkpoint
 from mmext.kernels import gpu_forms
@@ -91,8 +91,9 @@ def test_every_iteration_is_the_same_and_waits_for_nothing(
         "train_cfg.max_epochs": 2 if method == "mrmae" else 3,
     }
     with gpu_forms():
-        make_runner(configs[method], tmp_path, options).train()
+        model = make_runner(configs[method], tmp_path, options).train()
 
+    assert foreign_code(model) is None  # so a GPU captures it by default
     assert len(steps) >= 4
     assert len(set(groups)) > 1 or "spcl" not in method
     assert not reads
