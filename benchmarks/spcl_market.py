@@ -23,6 +23,7 @@ PLAIN = [
     "model.backbone.last_stride=1",
     "model.backbone.frozen_stages=0",
     "train_dataloader.sampler.iterations=100",
+    "param_scheduler.0.gamma=1",
 ]
 """What the switches are compared on: the paper's network, with no whitening or blend."""
 UNDO = {

@@ -40,9 +40,9 @@ def fitted_clustering(
     options = stated_options(given)
     if "k1" in options:
         return Clustering(**options)
-    if cameras is not None and options.get("centre_cameras"):
-        features = centred(features, one_per_row(cameras, features, "cameras"))
-    k1 = min(identity_size(features) or max(round(math.sqrt(2 * len(features))), 2), most_k1)
+    cameras = None if cameras is None else one_per_row(cameras, features, "cameras")
+    usual = max(round(math.sqrt(2 * len(features))), 2)
+    k1 = min(identity_size(features, cameras) or usual, most_k1)
     k2 = options.get("k2", min(max(round(k1 / 3), 2), Clustering.k2))
     chosen = dict(k1=k1, k2=k2, min_samples=2 + (k1 >= 12) + (k1 >= 20))
     if k2 < 3:  # the one other row that is averaged in could always be from the same camera
@@ -60,22 +60,37 @@ def stated_options(given: Mapping[str, Any]) -> dict[str, Any]:
     return options
 
 
-def identity_size(features: Tensor) -> int | None:
+def identity_size(features: Tensor, cameras: Tensor | None = None) -> int | None:
     """Return how many of (N, C) unit rows an identity has, if up to 30 and plain to see.
 
-    Among strangers, the gap between a row's k-th similarity and the next is about proportional to
-    1 / k. After the last image of its own identity, the gap is wider than that.
+    It shows best across cameras, where no row has near copies.
     """
-    ranks = min(Clustering.k1 + _COMPARED, len(features) - 1)
-    if ranks < 3:
-        return None
     features = F.normalize(features.float())
-    asked = features[:: -(-len(features) // _MOST_ASKED)]
-    bands = row_blocks(len(asked), len(features))
-    nearest = torch.cat(
-        [(asked[band] @ features.T).topk(ranks + 1).values[:, 1:] for band in bands]
-    )
-    gaps = -nearest.diff().cpu() * torch.arange(1, ranks)
+    if cameras is not None and len(counts := cameras.unique(return_counts=True)[1]) > 1:
+        features = centred(features, cameras)
+        if matches := _matches(features, cameras, len(features) - int(counts.max())):
+            elsewhere = 1 - float((counts / len(features)).square().sum())
+            return max(round(matches / elsewhere), matches + 1)
+    alone = torch.arange(len(features), device=features.device)
+    matches = _matches(features, alone, len(features) - 1)
+    return matches and matches + 1
+
+
+def _matches(features: Tensor, views: Tensor, fewest_others: int) -> int | None:
+    """Return the rank after which a row's neighbours in other ``views`` clearly drop off.
+
+    Among strangers, the gap between the k-th similarity and the next is about proportional to
+    1 / k. After the last image of a row's own identity, the gap is wider than that.
+    """
+    if (ranks := min(Clustering.k1 + _COMPARED, fewest_others)) < 3:
+        return None
+    every = -(-len(features) // _MOST_ASKED)
+    asked, own = features[::every], views[::every, None]
+    nearest = [
+        (asked[band] @ features.T).masked_fill_(own[band] == views, -1).topk(ranks).values
+        for band in row_blocks(len(asked), len(features))
+    ]
+    gaps = -torch.cat(nearest).diff().cpu() * torch.arange(1, ranks)
     # A geometric mean, or a few copies of an image would pass for identities of two.
     typical = (gaps + 0.1 * gaps.median() + 1e-4).log().mean(0)
     steps = [
@@ -83,4 +98,4 @@ def identity_size(features: Tensor) -> int | None:
         for k in range(max(len(typical) - _COMPARED, 1))
     ]
     chance = 4 / math.sqrt(len(asked))
-    return steps.index(max(steps)) + 2 if max(steps) > max(math.log(_CLEAR_STEP), chance) else None
+    return steps.index(max(steps)) + 1 if max(steps) > max(math.log(_CLEAR_STEP), chance) else None

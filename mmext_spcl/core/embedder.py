@@ -19,7 +19,7 @@ class Blend(nn.Module):
 
     Attributes:
         start: The frozen starting model, which has a whitening of its own.
-        share: The start's weight, between 0 and 1.
+        share: The start's weight, between 0 and 1. At 0 the start is not run.
     """
 
     start: "Embedder | None"
@@ -30,16 +30,26 @@ class Blend(nn.Module):
         self.whitening = Whitening()
         self.register_module("start", None)
         self.register_buffer("share", None)
+        self._is_idle = False  # known on the host, so that neither a GPU nor a trace is asked
+
+    def weigh_start(self, share: float) -> None:
+        if self.share is not None:
+            self.share.fill_(share)
+            self._is_idle = not share
 
     def forward(self, features: Tensor, images: Tensor) -> Tensor:
         """Return the final features of ``images``, given the network's own."""
         features = self.whitening(features)
-        if self.start is None or self.share is None:
+        if self.start is None or self.share is None or self._is_idle:
             return features
         return joined(features, self.start(images), self.share)
 
     def train(self, mode: bool = True) -> "Blend":
         return super().train(False)  # the start's BN statistics must not move
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        super()._load_from_state_dict(*args)
+        self._is_idle = self.share is not None and not self.share
 
 
 def joined(trained: Tensor, start: Tensor, share: Tensor | float) -> Tensor:
@@ -73,7 +83,8 @@ class Blending(nn.Module):
         start = Embedder.frozen(self.backbone, self.neck)
         start.blend = copy.deepcopy(self.blend)
         self.blend.start = start.eval()
-        self.blend.share = self.neck.feat_bn.weight.new_tensor(share)
+        self.blend.share = self.neck.feat_bn.weight.new_zeros(())
+        self.blend.weigh_start(share)
 
     def expect(self, keys: Collection[str], prefix: str = "") -> None:
         """Give the blend the parts that a state dict with these keys has."""

@@ -17,6 +17,8 @@ from mmext_spcl.core.neighbours import (
 )
 from mmext_spcl.core.reciprocal import k_reciprocal
 
+_Column = Tensor | np.ndarray
+
 JUNK = -1
 """The identity of gallery images that count neither as right nor as wrong."""
 
@@ -89,19 +91,26 @@ def valid_queries(
     Raises:
         ValueError: If there is none.
     """
-    cameras: dict[int, set[int]] = {}
-    for identity, camera in zip(gallery_ids.tolist(), gallery_cams.tolist(), strict=True):
-        cameras.setdefault(identity, set()).add(camera)
-    queries = list(zip(query_ids.tolist(), query_cams.tolist(), strict=True))
-    valid = [bool(cameras.get(identity, set()) - {camera}) for identity, camera in queries]
-    if any(valid):
-        return torch.tensor(valid, device=query_ids.device)
-    if any(identity in cameras for identity, _ in queries):
+    valid = have_matches(query_ids, gallery_ids, query_cams, gallery_cams)
+    if valid.any():
+        return torch.from_numpy(valid).to(query_ids.device)
+    if {*query_ids.tolist()} & {*gallery_ids.tolist()}:
         raise ValueError(
             "No query can be scored: its only matches are itself or from its own camera, and "
             "those do not count. Add other views of each identity, or leave the cameras out."
         )
     raise ValueError("No query can be scored: none of their identities is in the gallery.")
+
+
+def have_matches(
+    query_ids: _Column, gallery_ids: _Column, query_cams: _Column, gallery_cams: _Column
+) -> np.ndarray:
+    """``valid_queries`` as an array, which may mark none."""
+    cameras: dict[int, set[int]] = {}
+    for identity, camera in zip(gallery_ids.tolist(), gallery_cams.tolist(), strict=True):
+        cameras.setdefault(identity, set()).add(camera)
+    queries = zip(query_ids.tolist(), query_cams.tolist(), strict=True)
+    return np.array([bool(cameras.get(name, set()) - {camera}) for name, camera in queries], bool)
 
 
 def _score_band(scores: Tensor, matches: Tensor) -> Tensor:

@@ -38,7 +38,10 @@ class Whitening(nn.Module):
             variances, axes = torch.linalg.eigh(covariance if mean.is_cuda else covariance.cpu())
             floor = (_FLOOR + _PRIOR / count) * variances.sum() / min(count, width)
             matrix = axes * (1 + variances.clamp(min=0) / (floor + 1e-8)) ** -0.25 @ axes.T
-        self.mean, self.matrix = mean * count / (count + _PRIOR), matrix.to(mean)
+        if self.mean is None or self.matrix is None:
+            self.mean, self.matrix = torch.empty_like(mean), mean.new_empty(width, width)
+        self.mean.copy_(mean * count / (count + _PRIOR))  # in place, or a captured step would end
+        self.matrix.copy_(matrix)
 
     def forward(self, features: Tensor) -> Tensor:
         if self.mean is None or self.matrix is None:

@@ -59,6 +59,12 @@ class Domain:
         """Keep the labels of these ``known`` identities out of training, to score on them."""
         self.taught = np.where(np.isin(self.taught, identities), -1, self.taught)
 
+    def views(self, rows: np.ndarray) -> np.ndarray:
+        """Number crops alike that are no test of each other: one camera's, or one tracklet's."""
+        if len(np.unique(self.cameras[rows])) > 1:
+            return self.cameras[rows]
+        return np.where(self.tracklets[rows] < 0, -1 - rows, self.tracklets[rows])
+
     def constraints(self) -> Constraints | None:
         """Return what tracklets and labels say about the crops, if anything."""
         if (self.tracklets < 0).all() and (self.taught < 0).all():

@@ -11,7 +11,7 @@ from mmext.seeding import Draw
 from mmext_spcl.core.sampling import identity_batches
 from mmext_spcl.datasets.domains import SpCLDataset
 
-_IMAGES_PER_STEP = 80  # short epochs: clustering again gains more than further steps do
+_IMAGES_PER_STEP = 64  # short epochs: clustering again gains more than further steps do
 
 
 @DATA_SAMPLERS.register_module()

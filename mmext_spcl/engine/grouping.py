@@ -46,7 +46,7 @@ class Grouping:
         if self.options.get("k1") != AUTO:
             return self.stated
         rows = known.pooled(whitened(features)) if known else whitened(features)
-        most = max(round(Clustering.k1 * len(rows) / len(features)), _FEWEST_TRACKLETS)
+        most = max(round(Clustering.k1 * (len(rows) / len(features)) ** 2), _FEWEST_TRACKLETS)
         cameras = cameras[known.firsts] if known else cameras
         return fitted_clustering(self.options, rows, cameras, most)
 
@@ -104,11 +104,11 @@ class Grouping:
     def _labels(
         self, clustering: Clustering, neighbourhoods: Any, alpha: float | None
     ) -> tuple[np.ndarray, float | None]:
-        """An ``auto`` eps widens until half the rows are clustered: as features improve, less."""
+        """An ``auto`` eps widens until two thirds of the rows are in clusters."""
         (result,) = clustering.labels(neighbourhoods, [clustering.eps], alpha)
         for step in _WIDER if self.options.get("eps") == AUTO else ():
             labels = result.labels.cpu().numpy()
-            if 2 * (np.bincount(labels) == 1).sum() <= len(labels):
+            if 3 * (np.bincount(labels) == 1).sum() <= len(labels):
                 break
             (result,) = clustering.labels(neighbourhoods, [clustering.eps + step], alpha)
         return result.labels.cpu().numpy(), result.alpha

@@ -24,6 +24,7 @@ _AUTOMATIC = (
     "default_hooks.memory.k1",
     "train_dataloader.sampler.iterations",
 )
+_CPU_SCHEDULE = [dict(type="MultiStepLR", milestones=[13], gamma=0.2, end=10**9)]
 
 
 @settling
@@ -32,6 +33,9 @@ def keep_released_settings(cfg: Config, earlier: Mapping[str, Any]) -> None:
     hooks = earlier.get("default_hooks") or {}
     if "safeguard" not in cfg.get("default_hooks", {}) or "safeguard" in hooks or not earlier:
         return
+    is_shipped = all(not path.startswith("param_scheduler") for path in overrides_of(cfg))
+    if is_shipped and cfg.get("param_scheduler") == _CPU_SCHEDULE and "param_scheduler" in earlier:
+        cfg.param_scheduler = earlier["param_scheduler"]
     for path in {*_ADDED, *_AUTOMATIC} - overrides_of(cfg):
         parent, _, key = path.rpartition(".")
         section, before = entry_at(dict(cfg.items()), parent), entry_at(earlier, parent) or {}

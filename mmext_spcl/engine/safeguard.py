@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from mmdet.registry import HOOKS
 from mmengine.hooks import EMAHook, Hook
 from mmengine.runner import Runner
@@ -14,23 +15,42 @@ from mmext.engine.best import BestKeeper
 from mmext.engine.ranks import from_first_rank, on_every_rank
 from mmext.engine.wrapping import bare_model
 from mmext_spcl.core.embedder import joined
+from mmext_spcl.core.share import MOST_SHARE, share_of_start
 from mmext_spcl.engine.embedding import embed_batches
+from mmext_spcl.engine.features import image_batches
 from mmext_spcl.engine.memory_hook import HybridMemoryHook
 from mmext_spcl.engine.validation import Validation, find_validation
 
 _SHARES = (0.0, 0.15, 0.3, 0.5, 0.7, 0.85)
-_WORTH_A_NETWORK = 0.3  # the mAP for which the start's network is run as well
+_FEWEST_TO_CHOOSE = 10  # identities, for their score to choose the share
+_CLEAR_GAIN = 0.3  # mAP
+
+
+@dataclass
+class _Run:
+    """
+    Attributes:
+        images: The validation's, in batches.
+        start_scored: The starting model's features of those.
+        start_trained_on: Its features of the target's crops.
+    """
+
+    keeper: BestKeeper
+    validation: Validation | None
+    images: list[Tensor]
+    start_scored: Any = None
+    start_trained_on: Tensor | None = None
 
 
 @HOOKS.register_module()
 class SafeguardHook(Hook):
     """Whitens the features on the training crops, and blends them with the starting model's.
 
-    If any identities are labelled, it also scores the start and each epoch. That score chooses the
-    start's share, and the model that the work directory stands for.
+    If any identities are labelled, it also scores the start and each epoch, and keeps the best.
 
     Args:
         share: The start's weight in the similarity, from 0 to below 1. 0 keeps no copy of it.
+            Default: the one that scores best or, with few labels or none, ``share_of_start``.
         validate: Look for labelled identities to score on.
     """
 
@@ -41,84 +61,97 @@ class SafeguardHook(Hook):
         if share is not None and not 0 <= share < 1:
             raise ValueError(f"share must be in [0, 1); got {share}.")
         self.share, self.validate = share, validate
-        self._keeper: BestKeeper | None = None
-        self._validation: Validation | None = None
-        self._start_features: Tensor | None = None
-        self._images: list[Tensor] = []
+        self._run: _Run | None = None
 
     def before_train_epoch(self, runner: Runner) -> None:
         """Start only now, when the checkpoints of an earlier run have been set aside."""
-        if self._keeper:
+        if self._run:
             return
         model, memory = bare_model(runner), _memory_hook(runner)
-        target = runner.train_dataloader.dataset.target
+        loader, validation = runner.train_dataloader, None
         if self.validate:
-            self._validation = on_every_rank(lambda: find_validation(runner, target, memory.oracle))
-        validation = self._validation
-        self._keeper = BestKeeper(runner, "mAP", validation.digest() if validation else "")
-        if validation:
-            self._images = validation.images(runner.train_dataloader)
+            target = loader.dataset.target
+            validation = on_every_rank(lambda: find_validation(runner, target, memory.oracle))
+        keeper = BestKeeper(runner, "mAP", validation.digest() if validation else "")
+        run = self._run = _Run(keeper, validation, validation.images(loader) if validation else [])
         if not runner.iter:
             if self.share == 0:
                 model.expect(())  # not even the start that came with load_from
             _whiten(runner, memory.embedded(runner))
+        start = model.blend.start if runner.iter else model
+        if start and validation:
+            run.start_scored = embed_batches(model, start.embed, run.images)
+        if start and self.share is None and len(loader.dataset.target):
+            run.start_trained_on = _target_features(runner, start)
+        if not runner.iter:
             if validation:
-                self._start_features = embed_batches(model, model.embed, self._images)
-                score = from_first_rank(partial(validation.score, self._start_features))
+                score = from_first_rank(lambda: validation.score(run.start_scored))
                 runner.logger.info(f"Before training, mAP is {score:.1f} on {validation}.")
-                self._keeper.offer(0, score)
+                keeper.offer(0, score)
             if self.share != 0:
-                model.keep_start(self.share or 0.5)
-        elif validation and model.blend.start:
-            self._start_features = embed_batches(model, model.blend.start, self._images)
+                model.keep_start(self.share or MOST_SHARE)
 
     def after_train_epoch(self, runner: Runner) -> None:
-        model, memory = bare_model(runner), _memory_hook(runner)
+        run: Any = self._run
+        model, validation = bare_model(runner), run.validation
         with _averaged_weights(runner) as is_averaged:
-            rows = memory.embedded(runner, anew=is_averaged)
+            rows = _memory_hook(runner).embedded(runner, anew=is_averaged)
             _whiten(runner, rows)
-            if not (self._keeper and (validation := self._validation)):
-                return
-            if validation.dataset is None:
-                first = runner.train_dataloader.dataset.source_classes
-                own = rows[first + validation.rows]
-            else:
-                own = embed_batches(model, model.plain, self._images)
-        own = model.blend.whitening(own)
-        share, score = from_first_rank(lambda: self._best_share(validation, own, model))
-        runner.logger.info(
-            f"After epoch {runner.epoch + 1}, mAP is {score:.1f}, with a share of {share} for the "
-            "starting model."
-        )
-        runner.visualizer.add_scalars({"safeguard/mAP": score}, step=runner.epoch + 1)
-        if model.blend.start:
-            model.blend.share.fill_(share)
-        with _without_idle_start(model):
-            self._keeper.offer(runner.epoch + 1, score)
+            if validation and validation.dataset is None:
+                own = rows[runner.train_dataloader.dataset.source_classes + validation.rows]
+            elif validation:
+                own = embed_batches(model, model.plain, run.images)
+        share, score = from_first_rank(lambda: self._unscored_share(runner, run)), None
+        if validation:
+            own = model.blend.whitening(own)
+            share, score = from_first_rank(lambda: self._scored_share(run, own, share))
+        model.blend.weigh_start(share)
+        scored = "" if score is None else f", and mAP is {score:.1f}"
+        runner.logger.info(f"After epoch {runner.epoch + 1}, the start's share is {share}{scored}.")
+        if score is not None:
+            runner.visualizer.add_scalars({"safeguard/mAP": score}, step=runner.epoch + 1)
+            run.keeper.offer(runner.epoch + 1, score)
 
     def after_train(self, runner: Runner) -> None:
-        if self._keeper and self._validation:
-            self._keeper.report(
-                f"Scored and chosen on {self._validation}, so new data may score a little lower."
+        if self._run and (validation := self._run.validation):
+            self._run.keeper.report(
+                f"Scored and chosen on {validation}, so new data may score a little lower."
             )
-        elif self._keeper:
+        elif self._run:
             runner.logger.info(
                 "This run has no score. To see before and after and keep the best epoch, label "
                 "about 20 identities: see 'Getting a score' in docs/spcl.md."
             )
-        self._keeper = self._validation = self._start_features = None
-        self._images = []
+        self._run = None
 
-    def _best_share(self, validation: Validation, own: Tensor, model: Any) -> tuple[float, float]:
-        start = self._start_features
-        if start is None or model.blend.start is None:
-            return 0.0, validation.score(own)
-        shares = _SHARES if self.share is None else (self.share,)
-        scores = {share: validation.score(joined(own, start, share)) for share in shares}
-        best = max(scores, key=lambda share: (scores[share], -abs(share - 0.5)))
-        if 0 in scores and scores[best] - scores[0] < _WORTH_A_NETWORK and scores[best] < 99:
-            best = 0.0
+    def _unscored_share(self, runner: Runner, run: _Run) -> float:
+        if run.start_trained_on is None:  # it is given, or all crops are a labelled source's
+            return self.share or 0.0
+        dataset = runner.train_dataloader.dataset
+        groups = bare_model(runner).memory.groups[dataset.source_classes :].cpu().numpy()
+        views = dataset.target.views(np.arange(len(groups)))
+        return share_of_start(run.start_trained_on, groups, views)
+
+    def _scored_share(self, run: Any, own: Tensor, unscored: float) -> tuple[float, float]:
+        """Leave the ``unscored`` share only for a clear gain, on enough identities."""
+
+        def score(share: float) -> float:
+            return run.validation.score(joined(own, run.start_scored, share) if share else own)
+
+        may_choose = self.share is None and len(run.validation.matched()) >= _FEWEST_TO_CHOOSE
+        scores = {share: score(share) for share in (unscored, *_SHARES * may_choose)}
+        best = max(scores, key=scores.__getitem__)
+        best = best if scores[best] - scores[unscored] > _CLEAR_GAIN else unscored
         return best, scores[best]
+
+
+def _target_features(runner: Runner, start: Any) -> Tensor:
+    model, loader = bare_model(runner), runner.train_dataloader
+    dataset = loader.dataset
+    if start is model and not model.blend.start:  # the memory has just been filled by it
+        return model.blend.whitening(model.memory.features[dataset.source_classes :])
+    batches = image_batches(dataset, range(len(dataset.source), len(dataset)), loader)
+    return embed_batches(model, start.embed, batches)
 
 
 def _memory_hook(runner: Runner) -> HybridMemoryHook:
@@ -145,16 +178,3 @@ def _averaged_weights(runner: Runner) -> Iterator[bool]:
     finally:
         for hook in hooks:
             hook.after_val_epoch(runner)
-
-
-@contextmanager
-def _without_idle_start(model: Any) -> Iterator[None]:
-    """A model whose start has no share is saved without it, and so runs one network."""
-    blend = model.blend
-    start, share = blend.start, blend.share
-    if start and not share:
-        blend.start = blend.share = None
-    try:
-        yield
-    finally:
-        blend.start, blend.share = start, share

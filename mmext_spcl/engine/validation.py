@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader
 
 from mmext.engine.data import build_dataset
 from mmext.messages import Unlabelled
-from mmext_spcl.core.retrieval import evaluate_retrieval
+from mmext_spcl.core.retrieval import JUNK, evaluate_retrieval, have_matches
 from mmext_spcl.datasets.domains import Domain
 from mmext_spcl.engine.features import image_batches
 
@@ -40,7 +40,7 @@ class Validation:
     is_gallery: np.ndarray
 
     def __str__(self) -> str:
-        return f"{len(np.unique(self.identities[self.is_query]))} identities {self.source}"
+        return f"{len(self.matched())} identities {self.source}"
 
     def digest(self) -> str:
         """Identify the crops' labels, wherever the data is mounted."""
@@ -62,13 +62,10 @@ class Validation:
 
     def matched(self) -> np.ndarray:
         """Return the identities that have a query with a match, in a fixed random order."""
-        seen: dict[int, set[int]] = {}
-        labels = np.stack([self.identities, self.cameras], 1)
-        for identity, camera in labels[self.is_gallery].tolist():
-            seen.setdefault(identity, set()).add(camera)
-        asked = labels[self.is_query].tolist()
-        found = {identity for identity, camera in asked if seen.get(identity, set()) - {camera}}
-        return np.random.default_rng(0).permutation(np.array(sorted(found - {-1}), np.int64))
+        roles = (self.is_query, self.is_gallery)
+        parts = [column[role] for column in (self.identities, self.cameras) for role in roles]
+        found = np.setdiff1d(parts[0][have_matches(*parts)], [JUNK])
+        return np.random.default_rng(0).permutation(found)
 
     def thinned(self) -> "Validation":
         """Keep some of the identities and, if each has very many, some of their crops."""
@@ -130,10 +127,7 @@ def _from_training(target: Domain) -> Validation | None:
     """Of labels that would be trained on, hold out a third. The others are then distractors."""
     if not len(rows := np.flatnonzero(target.known >= 0)):
         return None
-    identities, cameras = target.known[rows], target.cameras[rows]
-    if len(np.unique(cameras)) < 2:  # a crop must still not match itself, or its own tracklet
-        tracklets = target.tracklets[rows]
-        cameras = np.where(tracklets < 0, -1 - rows, tracklets)
+    identities, cameras = target.known[rows], target.views(rows)
     everyone = np.ones(len(rows), bool)
     found = Validation(_AMONG_TRAINING, None, rows, identities, cameras, everyone, everyone)
     matched = found.matched()

@@ -97,7 +97,7 @@ def test_the_best_epoch_is_kept_across_a_resume(tmp_path, market):
         return make_runner(OWN, tmp_path / folder, options | LEARNS).train()
 
     whole = run("whole", 3)
-    scores = re.findall(r"mAP is ([\d.]+)", log_of(tmp_path / "whole"))
+    scores = re.findall(r"mAP is (\d+\.\d)", log_of(tmp_path / "whole"))
     before, after = before_and_after(tmp_path / "whole")
     assert [len(scores), before, after] == [4, float(scores[0]), max(map(float, scores))]
     assert after > before
@@ -163,6 +163,7 @@ def test_a_released_cpu_run_keeps_its_network_and_resumes(tmp_path, market):
     del options["default_hooks.memory"]
     released = load_config(config, options)
     released.default_hooks.memory.eps = 0.5
+    released.param_scheduler[0].update(milestones=[20, 40], gamma=0.1)
     for section, keys in (
         (released.model.backbone, ["last_stride", "frozen_stages"]),
         (released.model.neck, ["stages"]),

@@ -15,4 +15,5 @@ train_dataloader = dict(
 )
 test_dataloader = dict(num_workers=0, pin_memory=False)
 optim_wrapper = dict(optimizer=dict(fused=True))
+param_scheduler = [dict(type="MultiStepLR", milestones=[13], gamma=0.2, end=10**9)]
 train_cfg = dict(max_epochs=15)

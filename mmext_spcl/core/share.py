@@ -1,0 +1,36 @@
+"""How much weight the starting model gets, when no labels can tell."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from mmext_spcl.core.retrieval import evaluate_retrieval, have_matches
+
+MOST_SHARE = 0.7
+_AGREEMENTS = (0.15, 0.65)  # at which the share is 0, and MOST_SHARE
+_LEAST_SHARE = 0.05  # that is worth running a second network for
+_MOST_QUERIES = 1000
+
+
+def share_of_start(start: Tensor, groups: np.ndarray, views: np.ndarray) -> float:
+    """Return the start's share, from its mAP on the groups that the run trains on.
+
+    If the start already finds those groups, training has nothing new to learn from them, and
+    mostly forgets what tells their members apart. If it cannot, training has left it behind.
+
+    Args:
+        start: (N, C) the starting model's features of the training crops.
+        groups: (N,) their pseudo-labels, -1 for outliers.
+        views: (N,) numbers shared by crops that are too easy a match, such as one camera's.
+    """
+    if not have_matches(groups, groups, views, views)[groups >= 0].any():
+        views = np.arange(len(groups))  # no group passes two cameras, so any match counts
+    asked = np.flatnonzero((groups >= 0) & have_matches(groups, groups, views, views))
+    if len(np.unique(groups[asked])) < 2:
+        return MOST_SHARE
+    asked = asked[:: -(-len(asked) // _MOST_QUERIES)]
+    labels = torch.from_numpy(np.where(groups < 0, groups.max() + 1, groups))  # outliers distract
+    seen = torch.from_numpy(views)
+    scores = evaluate_retrieval(start[asked], start, labels[asked], labels, seen[asked], seen)
+    share = round(float(np.interp(scores["mAP"], _AGREEMENTS, (0, MOST_SHARE))), 2)
+    return share if share >= _LEAST_SHARE else 0.0
