@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import simplejpeg
 import torch
+from mmengine.hooks import Hook
 from mmengine.registry import DefaultScope
 from PIL import Image, ImageCms
 from torch.testing import assert_close
