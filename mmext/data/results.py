@@ -83,18 +83,34 @@ def output_names(paths: Sequence[Path], root: Path) -> list[str]:
     return list(map(str, names)) if clash else stems
 
 
-def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a table in which no spreadsheet takes a file's name for a formula.
+def relative_path(path: str | Path, folder: Path) -> Path:
+    """Return the path by which a table in ``folder`` names a file."""
+    path = Path(path)
+    # After a link, ".." leads elsewhere than the names suggest.
+    home = path.parent.resolve() if os.pardir in path.parts else path.parent.absolute()
+    return Path(os.path.relpath(home / path.name, folder.resolve()))
 
-    A path that would start one gets ``./`` ahead. Where a spreadsheet that splits at semicolons
-    or tabs would find one inside a path, an apostrophe goes ahead of it.
+
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write a table that opens as it is in Python's ``csv`` and in spreadsheets.
+
+    No text becomes a formula. A path that would start one gets ``./`` ahead, and other text an
+    apostrophe. So does what follows a semicolon or a tab, at which some spreadsheets split.
+
+    Excel reads anything but ASCII rightly only after a byte order mark, which ``csv`` takes for a
+    part of the first column's name. A table that needs the mark repeats that column at its end.
     """
 
-    def cell(value: object) -> object:
-        if not isinstance(value, Path):
-            return value
-        text = re.sub(r"^(?=\s*[=+\-@])", f"{os.curdir}/", str(value))
-        return re.sub(r"(?<=[;\t\r\n])(?=[ \"]*[=+\-@])", "'", text)
+    def cell(value: object) -> str:
+        text = "" if value is None else str(value)
+        if isinstance(value, str | Path):
+            guard = f"{os.curdir}/" if isinstance(value, Path) else "'"
+            text = re.sub(r"^(?=\s*[=+\-@])", guard, text)
+            text = re.sub(r"(?<=[;\t\r\n])(?=[ \"]*[=+\-@])", "'", text)
+        return text
 
-    with path.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file:
-        csv.writer(file).writerows([header, *([cell(value) for value in row] for row in rows)])
+    table = [[cell(value) for value in row] for row in (header, *rows)]
+    is_ascii = all(text.isascii() for row in table for text in row)
+    encoding = "ascii" if is_ascii else "utf-8-sig"
+    with path.open("w", encoding=encoding, errors="backslashreplace", newline="") as file:
+        csv.writer(file).writerows(row if is_ascii else [*row, row[0]] for row in table)

@@ -219,7 +219,7 @@ class Inferencer:
             self.preprocessor = builder.build(parts.pop("data_preprocessor")).to(self.device)
             model, state = self._assemble(builder, parts, state)
         if weights is None:
-            init_training_free(model)
+            self._initialise(model)
         else:
             load_weights(model, state, weights)
         self.model: Any = model.to(self.device).requires_grad_(False).eval()
@@ -227,6 +227,10 @@ class Inferencer:
 
     def _config(self, weights: StrPath | None, checkpoint: Any) -> dict[str, Any]:
         return carried_config(checkpoint, self.extra_settings)
+
+    def _initialise(self, model: Any) -> None:
+        """Give a model that has no checkpoint its weights."""
+        init_training_free(model)
 
     def _settle(self, cfg: dict[str, Any], overridden: Collection[str]) -> None:
         """Carry overrides to where ``linked`` does not."""

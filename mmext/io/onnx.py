@@ -1,8 +1,9 @@
 """Exporting to ONNX, checked against PyTorch."""
 
 import io
+import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -68,6 +69,22 @@ def export_onnx(
     with new_file(path) as partial:
         partial.write_bytes(content)
     return largest
+
+
+def resize_notes(pipeline: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+    """Say how a test pipeline brings an image to the input's size.
+
+    Libraries' filters of one name differ, by enough to change a model's output.
+    """
+    steps = [
+        dict(backend="cv2", interpolation="bilinear") | dict(step)
+        if "Resize" in step["type"]
+        else dict(step)
+        for step in pipeline
+        if not any(word in step["type"] for word in ("Load", "Pack"))
+    ]
+    filters = [f"{step['backend']} {step['interpolation']}" for step in steps if "backend" in step]
+    return dict(resize=", ".join(filters), preprocessing=json.dumps(steps))
 
 
 class Normalised(nn.Module):

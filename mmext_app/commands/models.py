@@ -1,10 +1,12 @@
 """``mmext embed``, ``mmext reconstruct`` and ``mmext export``."""
 
+from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from mmext_app.commands.reid import WEIGHTS_HELP, open_reid, split_paths
 from mmext_app.options import (
     Device,
     ForeignConfig,
@@ -12,6 +14,7 @@ from mmext_app.options import (
     Out,
     Overrides,
     Pictures,
+    Precision,
     TakesOverrides,
     Weights,
     loading,
@@ -27,28 +30,39 @@ _INFERENCERS = {
     "MRMAE": "mmext_mrmae.apis:FeatureInferencer",
     "SpCL": "mmext_spcl.apis:ReIDInferencer",
 }
+Crops = Annotated[
+    Path | None, typer.Option(exists=True, help="Your crops, to whiten an untrained backbone on.")
+]
 
 
 @app.command(cls=TakesOverrides)
 def embed(
-    weights: Weights,
-    pictures: Pictures,
+    paths: Annotated[list[Path], typer.Argument(metavar="[WEIGHTS] IMAGES", help=WEIGHTS_HELP)],
+    crops: Crops = None,
     out: Out = Path("work_dirs/embed"),
     config: ForeignConfig = None,
     overrides: Overrides = None,
     device: Device = None,
+    precision: Precision = "auto",
     as_json: Json = False,
 ) -> None:
-    """Write the features of an MR-MAE, a classifier or an SpCL model to features.npz.
+    """Write the features of an MR-MAE, a classifier or a re-ID model to features.npz.
+
+    An untrained backbone is whitened on the images, or on --crops. To compare the features of two
+    calls, give both the same --crops.
 
     Example: mmext embed work_dirs/run photos
     """
-    model = model_arguments(weights, config, device, overrides)
+    weights, pictures = split_paths(paths, "IMAGES")
+    model = model_arguments(weights, config, device, overrides, precision)
     with reporting(as_json) as result:
         inferencer = _open(model, "MRMAE", "ImageClassifier", "SpCL")
-        from mmext.inference.results import write_features
-
-        result |= write_features(inferencer, pictures, out)
+        inferencer = _whitened(inferencer, crops, result)
+        if getattr(inferencer, "needs_whitening", False):
+            result["whitened_on"] = pictures
+        is_reid = "SpCL" in inferencer.model_types
+        writer = import_module("mmext_spcl.apis.results" if is_reid else "mmext.inference.results")
+        result |= writer.write_features(inferencer, pictures, out)
 
 
 @app.command(cls=TakesOverrides)
@@ -59,24 +73,27 @@ def reconstruct(
     config: ForeignConfig = None,
     overrides: Overrides = None,
     device: Device = None,
+    precision: Precision = "auto",
     as_json: Json = False,
 ) -> None:
     """Draw what a pre-trained MR-MAE sees of each image, and what it restores.
 
     Example: mmext reconstruct work_dirs/run photos
     """
-    model = model_arguments(weights, config, device, overrides)
+    model = model_arguments(weights, config, device, overrides, precision)
     with reporting(as_json) as result:
-        from mmext_mrmae.apis import ReconstructionInferencer
-        from mmext_mrmae.apis.results import write_drawings
+        with loading():
+            from mmext_mrmae.apis import ReconstructionInferencer
+            from mmext_mrmae.apis.results import write_drawings
 
-        result |= write_drawings(ReconstructionInferencer(*model), pictures, out)
+            inferencer = ReconstructionInferencer(*model)
+        result |= write_drawings(inferencer, pictures, out)
 
 
 @app.command(cls=TakesOverrides)
 def export(
-    weights: Weights,
-    target: Annotated[Path, typer.Argument(help="The .onnx file to write.")],
+    paths: Annotated[list[Path], typer.Argument(metavar="[WEIGHTS] FILE.onnx", help=WEIGHTS_HELP)],
+    crops: Crops = None,
     shots: Annotated[int | None, typer.Option(min=1, help="A few-shot model's supports.")] = None,
     config: ForeignConfig = None,
     overrides: Overrides = None,
@@ -87,19 +104,40 @@ def export(
 
     Example: mmext export work_dirs/run model.onnx
     """
-    model = model_arguments(weights, config, device, overrides)
+    *weights, target = paths
+    if len(weights) > 1 or not (weights or target.suffix == ".onnx"):
+        raise ValueError("Give [WEIGHTS] FILE.onnx: the weights, if any, then the file to write.")
+    model = model_arguments(next(iter(weights), None), config, device, overrides)
     with reporting(as_json) as result:
         if shots:
             difference = _open(model, "FewShotSegmentor").export(target, shots)
         else:
-            difference = _open(
-                model, "ImageClassifier", "SpCL", "FewShotSegmentor", "FittedSegmentor"
-            ).export(target)
+            kinds = ("ImageClassifier", "SpCL", "FewShotSegmentor", "FittedSegmentor")
+            inferencer = _whitened(_open(model, *kinds), crops, result)
+            if getattr(inferencer, "needs_whitening", False):
+                result["warning"] = "The backbone is not whitened. With --crops it matches better."
+            difference = inferencer.export(target)
         result |= dict(wrote=target, largest_difference=float(f"{difference:.2g}"))
 
 
 def _open(model: tuple[Any, ...], *kinds: str) -> Any:
     with loading():
         from mmext.inference import open_inferencer
+        from mmext_spcl.apis.untrained import backbone_named
 
+        if "SpCL" in kinds and backbone_named(model[0]):
+            return open_reid(model)
+        if model[0] is None:
+            raise ValueError("Give the WEIGHTS of the model.")
         return open_inferencer({kind: _INFERENCERS[kind] for kind in kinds}, *model)
+
+
+def _whitened(inferencer: Any, crops: Path | None, result: dict[str, Any]) -> Any:
+    if crops is None:
+        return inferencer
+    if not getattr(inferencer, "needs_whitening", False):
+        raise ValueError(
+            "--crops whitens an untrained re-ID backbone, and these are other weights."
+        )
+    result["whitened_on"] = crops
+    return inferencer.whitened_on(crops)

@@ -1,7 +1,7 @@
 """``mmext search`` and ``mmext cluster``."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -11,9 +11,8 @@ from mmext_app.options import (
     Json,
     Out,
     Overrides,
-    Pictures,
+    Precision,
     TakesOverrides,
-    Weights,
     loading,
     model_arguments,
     reporting,
@@ -21,59 +20,111 @@ from mmext_app.options import (
 
 app = typer.Typer()
 
+WEIGHTS_HELP = (
+    "WEIGHTS is a checkpoint, a run's work directory or a backbone's name; without it, a default "
+    "re-ID backbone is used."
+)
+_CROPS_HELP = "Crops are an image, a folder, a CSV file, or frames with MOT text or COCO JSON."
+Layout = Annotated[
+    str | None,
+    typer.Option(
+        help="What each level of folders is: identity, camera, track, class or other, as in "
+        "camera/track. Default: what their names suggest."
+    ),
+]
+
 
 @app.command(cls=TakesOverrides)
 def search(
-    weights: Weights,
-    queries: Pictures,
-    gallery: Pictures,
+    paths: Annotated[
+        list[Path],
+        typer.Argument(metavar="[WEIGHTS] QUERIES GALLERY", help=f"{WEIGHTS_HELP} {_CROPS_HELP}"),
+    ],
     top: Annotated[int, typer.Option(min=1, help="Matches per query.")] = 10,
+    min_similarity: Annotated[
+        float, typer.Option(min=-1, max=1, help="Leave out the matches below this cosine.")
+    ] = -1.0,
+    tracklets: Annotated[
+        bool, typer.Option("--tracklets", help="Compare whole tracklets, not single crops.")
+    ] = False,
+    layout: Layout = None,
     out: Out = Path("work_dirs/search"),
     config: ForeignConfig = None,
     overrides: Overrides = None,
     device: Device = None,
+    precision: Precision = "auto",
     as_json: Json = False,
 ) -> None:
     """Rank a gallery for each query; writes a CSV, a page, and the gallery's features for reuse.
 
+    An untrained backbone is whitened on the gallery.
+
     Example: mmext search work_dirs/run queries gallery
     """
-    model = model_arguments(weights, config, device, overrides)
+    weights, queries, gallery = split_paths(paths, "QUERIES", "GALLERY")
     with reporting(as_json) as result:
-        with loading():
-            from mmext_spcl.apis import ReIDInferencer
-            from mmext_spcl.apis.results import write_rankings
+        inferencer = open_reid(model_arguments(weights, config, device, overrides, precision))
+        from mmext_spcl.apis.results import write_rankings
 
-            inferencer = ReIDInferencer(*model)
-        result |= write_rankings(inferencer, queries, gallery, top, out)
+        options = (layout, min_similarity, tracklets)
+        result |= write_rankings(inferencer, queries, gallery, top, out, *options)
 
 
 @app.command(cls=TakesOverrides)
 def cluster(
-    weights: Weights,
-    pictures: Pictures,
+    paths: Annotated[
+        list[Path], typer.Argument(metavar="[WEIGHTS] CROPS", help=f"{WEIGHTS_HELP} {_CROPS_HELP}")
+    ],
     eps: Annotated[
         list[float] | None,
-        typer.Option(help="The radius; default: the run's. Repeat it to only compare."),
+        typer.Option(help="Default: the run's, or else from the data. Repeat it to only compare."),
     ] = None,
     k1: Annotated[
-        int | None, typer.Option(help="Neighbours; default: the run's. Lower it for few crops.")
+        int | None, typer.Option(min=1, help="Neighbours. Default: as for --eps.")
     ] = None,
+    tracklets: Annotated[
+        bool | None,
+        typer.Option(
+            help="Link whole tracklets. Default: if the data has any.", show_default=False
+        ),
+    ] = None,
+    layout: Layout = None,
     out: Out = Path("work_dirs/cluster"),
     config: ForeignConfig = None,
     overrides: Overrides = None,
     device: Device = None,
+    precision: Precision = "auto",
     as_json: Json = False,
 ) -> None:
-    """Group unlabelled crops into identities; writes a CSV and contact sheets.
+    """Group crops or tracklets into identities; writes a CSV, a page and, for boxes, MOT text.
+
+    An untrained backbone is whitened on the crops.
 
     Example: mmext cluster work_dirs/run crops --eps 0.4 --eps 0.5 --eps 0.6
     """
-    model = model_arguments(weights, config, device, overrides)
+    weights, crops = split_paths(paths, "CROPS")
     with reporting(as_json) as result:
-        with loading():
-            from mmext_spcl.apis import ReIDInferencer
-            from mmext_spcl.apis.results import write_groups
+        inferencer = open_reid(model_arguments(weights, config, device, overrides, precision))
+        from mmext_spcl.apis.results import write_groups
 
-            inferencer = ReIDInferencer(*model)
-        result |= write_groups(inferencer, pictures, eps, k1, out)
+        result |= write_groups(inferencer, crops, eps, k1, out, layout, tracklets)
+
+
+def split_paths(paths: list[Path], *inputs: str) -> list[Any]:
+    """Return the weights, or None, and then the existing paths that ``inputs`` name."""
+    usage = f"Give [WEIGHTS] {' '.join(inputs)}"
+    if len(paths) - len(inputs) not in (0, 1):
+        raise ValueError(f"{usage}, each as one path; got {len(paths)}.")
+    for path in paths[-len(inputs) :]:
+        if not path.exists():
+            raise FileNotFoundError(f"{usage}: there is no file or folder {path}.")
+        if path.suffix in (".pth", ".safetensors") or (path / "last_checkpoint").is_file():
+            raise ValueError(f"{usage}: {path} holds weights, not images.")
+    return [None, *paths][-len(inputs) - 1 :]
+
+
+def open_reid(model: tuple[Any, ...]) -> Any:
+    with loading():
+        from mmext_spcl.apis import ReIDInferencer
+
+        return ReIDInferencer(*model)

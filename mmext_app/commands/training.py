@@ -121,12 +121,15 @@ def configs(
             return
         if out.exists() or out.suffix != ".py":
             raise ValueError(f"--out must be a new .py file; got {out}.")
-        cfg = load_config(name, overrides)
-        from mmext.engine.settings import stand_alone
+        text = find_config(name).read_text("utf-8")
+        if overrides or '_base_ = "mmdet::' not in text:  # mmdet finds such a base from anywhere
+            cfg = load_config(name, overrides)
+            from mmext.engine.settings import stand_alone
 
-        stand_alone(cfg)
+            stand_alone(cfg)
+            text = cfg.pretty_text
         with new_file(out) as partial:
-            partial.write_text(cfg.pretty_text, "utf-8")
+            partial.write_text(text, "utf-8")
         result["wrote"] = out
 
 

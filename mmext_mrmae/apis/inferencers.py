@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from mmext.data.reader import Reader
 from mmext.inference import Builder, Inferencer, Inputs, Replica, list_inputs, with_gaps
 from mmext.inference.preprocessing import CenterCrop, Normaliser, Pack, ResizeEdge
-from mmext.io.onnx import Normalised, export_onnx
+from mmext.io.onnx import Normalised, export_onnx, resize_notes
 from mmext_mrmae import BACKBONES
 from mmext_mrmae.core.classifier import DEFAULT_PREPROCESSOR, Classifier, LinearHead, MeanNormNeck
 from mmext_mrmae.core.clip_teacher import ClipTeacher
@@ -99,7 +99,7 @@ class FeatureInferencer(_ConvMAEInferencer):
         if self.model.head is None:
             raise ValueError("A pre-training checkpoint has no classifier: fine-tune it first.")
         inputs = dict(images=self.random_images())
-        notes = dict(classes=json.dumps(self.classes))
+        notes = dict(classes=json.dumps(self.classes), **resize_notes(self.settings["pipeline"]))
         return export_onnx(
             Normalised(self.model, self.preprocessor), inputs, "probabilities", path, notes
         )

@@ -10,12 +10,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmext_spcl.core.blocks import row_blocks
-from mmext_spcl.core.clustering import Clustering
+from mmext_spcl.core.clustering import Clustering, PseudoLabels
 from mmext_spcl.core.neighbours import Labels, one_per_row
-from mmext_spcl.core.reciprocal import centred
+from mmext_spcl.core.reciprocal import Neighbourhoods, centred
 
 AUTO = "auto"
 _EPS = 0.5
+_WIDER = (0, 0.05, 0.1, 0.15)  # what eps="auto" may add
 _MOST_ASKED = 2000  # rows whose neighbours are looked at
 _COMPARED = 3  # later gaps, above which a gap must stand out
 _CLEAR_STEP = 1.25
@@ -48,6 +49,17 @@ def fitted_clustering(
     if k2 < 3:  # the one other row that is averaged in could always be from the same camera
         options["camera_aware"] = False
     return Clustering(**chosen | options)
+
+
+def widened(
+    clustering: Clustering, neighbourhoods: Neighbourhoods, alpha: float | None = None
+) -> tuple[float, PseudoLabels]:
+    """Return an ``auto`` eps and its labels. It widens until two thirds of the rows are grouped."""
+    for eps in (round(clustering.eps + step, 6) for step in _WIDER):
+        (result,) = clustering.labels(neighbourhoods, [eps], alpha)
+        if 3 * (result.labels.bincount() == 1).sum() <= len(result.labels):
+            break
+    return eps, result
 
 
 def stated_options(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,13 +1,38 @@
-"""Carrying a config's variable ``size`` to its pipelines, in training and in inference."""
+"""The size that crops are resized to: finding it, and carrying it to a config's pipelines."""
 
-from collections.abc import Collection, Iterator
+import math
+import statistics
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 from mmext.config.sections import joined, scoped_sections
+from mmext.data.crops import Crop
+from mmext.data.masks import upright_size
 
 Size = tuple[int, int]
 
 _KEYS = {"Resize": "scale", "RandomCrop": "crop_size"}
+_ASPECTS = (2, 1, 0.5)  # height over width
+_MULTIPLE = 16  # of both sides, as ConvMAE needs
+_MOST_MEASURED = 1000
+
+
+def median_aspect(crops: Sequence[Crop]) -> float | None:
+    """Return the median height over width, or None if no crop can be read."""
+    aspects = []
+    for crop in crops[:: len(crops) // _MOST_MEASURED + 1]:
+        with suppress(ValueError):
+            left, top, right, bottom = crop.box or (0, 0, *upright_size(crop.path)[0])
+            aspects.append((bottom - top) / (right - left))
+    return statistics.median(aspects) if aspects else None
+
+
+def shaped(area: int, aspect: float = _ASPECTS[0]) -> Size:
+    """Return the upright, square or wide size of about ``area`` that is nearest to ``aspect``."""
+    aspect = min(_ASPECTS, key=lambda shape: abs(math.log(shape / aspect)))
+    height, width = (math.sqrt(area * share) / _MULTIPLE for share in (aspect, 1 / aspect))
+    return round(height) * _MULTIPLE, round(width) * _MULTIPLE
 
 
 def carry_size(cfg: Any, given: Collection[str]) -> None:

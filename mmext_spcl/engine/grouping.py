@@ -10,7 +10,7 @@ from mmengine.runner import Runner
 from torch import Tensor
 
 from mmext.engine.ranks import from_first_rank
-from mmext_spcl.core.adaptive import AUTO, fitted_clustering, stated_options
+from mmext_spcl.core.adaptive import AUTO, fitted_clustering, stated_options, widened
 from mmext_spcl.core.clustering import Clustering
 from mmext_spcl.core.constraints import Constraints
 from mmext_spcl.core.whitening import whitened
@@ -20,7 +20,6 @@ GIANT_SHARE = 0.9
 """A cluster with this share of the images leaves nothing to tell apart."""
 
 _FITTED = "spcl/fitted_clustering"
-_WIDER = (0.05, 0.1, 0.15)  # what eps="auto" may add
 _FEWEST_TRACKLETS = 8  # as k1, for them to be sought in other cameras too
 
 
@@ -104,13 +103,10 @@ class Grouping:
     def _labels(
         self, clustering: Clustering, neighbourhoods: Any, alpha: float | None
     ) -> tuple[np.ndarray, float | None]:
-        """An ``auto`` eps widens until two thirds of the rows are in clusters."""
-        (result,) = clustering.labels(neighbourhoods, [clustering.eps], alpha)
-        for step in _WIDER if self.options.get("eps") == AUTO else ():
-            labels = result.labels.cpu().numpy()
-            if 3 * (np.bincount(labels) == 1).sum() <= len(labels):
-                break
-            (result,) = clustering.labels(neighbourhoods, [clustering.eps + step], alpha)
+        if self.options.get("eps") == AUTO:
+            _, result = widened(clustering, neighbourhoods, alpha)
+        else:
+            (result,) = clustering.labels(neighbourhoods, [clustering.eps], alpha)
         return result.labels.cpu().numpy(), result.alpha
 
 

@@ -1,7 +1,5 @@
 """The variable ``size``: finding it from the crops, and carrying it to every pipeline."""
 
-import math
-import statistics
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -12,15 +10,11 @@ from mmengine.registry import DATASETS
 
 from mmext.config.files import written_in_children
 from mmext.config.sections import sections
-from mmext.data.crops import Crop
-from mmext.data.masks import upright_size
 from mmext.engine.patches import overrides_of
 from mmext.engine.settings import placing, settling
-from mmext_spcl.core.size import Size, carry_size, pair, sized_steps
+from mmext_spcl.core.size import Size, carry_size, median_aspect, pair, shaped, sized_steps
 
-_ASPECTS = (2, 1, 0.5)  # height over width
-_MULTIPLE = 16  # of both sides, as ConvMAE needs
-_MOST_MEASURED = 1000
+_LEAST_AREA = 32 * 16
 
 
 @placing
@@ -39,15 +33,15 @@ def choose_size(cfg: Config, earlier: Mapping[str, Any]) -> None:
     if "pipeline_size" not in cfg.get("linked", {}) or not isinstance(cfg.size, dict):
         return
     area = cfg.size.get("area")
-    if len(cfg.size) > 1 or not isinstance(area, int) or area < 2 * _MULTIPLE**2:
+    if len(cfg.size) > 1 or not isinstance(area, int) or area < _LEAST_AREA:
         raise ValueError(f"size takes only an area, of 512 pixels or more; got {cfg.size}.")
-    size = _shaped(area, _ASPECTS[0])
+    size = shaped(area)
     if not all(follows for *_, follows in sized_steps(cfg, _given(cfg))):
         size = earlier.get("pipeline_size", size)
     elif trained := _trained_size(earlier):
         size = trained
     elif aspect := _median_aspect(cfg):
-        size = _shaped(area, min(_ASPECTS, key=lambda shape: abs(math.log(shape / aspect))))
+        size = shaped(area, aspect)
         message = f"The median crop is {aspect:.2f} times as high as wide, so size={size}."
         print_log(message, "current")
     cfg.size = size
@@ -69,22 +63,9 @@ def _trained_size(earlier: Mapping[str, Any]) -> Size | None:
 def _median_aspect(cfg: Config) -> float | None:
     """Return None without readable crops. A test needs none, and training names what is wrong."""
     domains = (cfg.get("train_dataloader") or {}).get("dataset", {})
-    crops, aspects = [], []
+    crops = []
     if domain := domains.get("target") or domains.get("source"):
         with suppress(OSError, ValueError):
             dataset = DATASETS.build({**domain, "lazy_init": True})
             crops = sorted(getattr(dataset, "training_crops", list)(), key=lambda crop: crop.place)
-    for crop in crops[:: len(crops) // _MOST_MEASURED + 1]:
-        with suppress(ValueError):
-            aspects.append(_aspect(crop))
-    return statistics.median(aspects) if aspects else None
-
-
-def _aspect(crop: Crop) -> float:
-    left, top, right, bottom = crop.box or (0, 0, *upright_size(crop.path)[0])
-    return (bottom - top) / (right - left)
-
-
-def _shaped(area: int, aspect: float) -> Size:
-    height, width = (math.sqrt(area * share) / _MULTIPLE for share in (aspect, 1 / aspect))
-    return round(height) * _MULTIPLE, round(width) * _MULTIPLE
+    return median_aspect(crops)

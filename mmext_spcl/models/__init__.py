@@ -6,6 +6,7 @@ import mmext.engine.logs  # noqa: F401
 from mmext_spcl.core.memory import ClusterMemory, HybridMemory, UnifiedContrastiveLoss
 from mmext_spcl.core.network import BACKBONES, EmbeddingNeck, ReIDResNet, ReIDViT
 from mmext_spcl.models.spcl import SpCL
+from mmext_spcl.models.tracking import TrackerReID
 
 for _name, _backbone in BACKBONES.items():
     MODELS.register_module(_name, module=_backbone)
@@ -19,5 +20,6 @@ __all__ = [
     "ReIDResNet",
     "ReIDViT",
     "SpCL",
+    "TrackerReID",
     "UnifiedContrastiveLoss",
 ]

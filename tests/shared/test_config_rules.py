@@ -18,7 +18,8 @@ def depth(path):
         if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "_base_":
             bases = ast.literal_eval(statement.value)
             bases = [bases] if isinstance(bases, str) else bases
-            return 1 + max(depth(path.parent / base) for base in bases)
+            ours = (base for base in bases if "::" not in base)
+            return 1 + max((depth(path.parent / base) for base in ours), default=0)
     return 0
 
 

@@ -262,11 +262,11 @@ def test_search_ranks_by_cosine_and_keeps_names_as_text(runs, crops):
     hostile.parent.mkdir()
     shutil.copy(original := min(crops.iterdir()), hostile)
     result = mmext("search", runs["spcl"].work_dir, hostile.parent, crops, "--top", 3)
-    rows = list(csv.DictReader(Path(result["table"]).read_text("utf-8-sig").splitlines()))
+    rows = list(csv.DictReader(Path(result["table"]).read_text("utf-8").splitlines()))
     inferencer, gallery = ReIDInferencer(runs["spcl"].work_dir), sorted(crops.iterdir())
     order = (inferencer(gallery) @ inferencer(hostile)[0]).argsort(descending=True)[:3]
-    assert [Path(row["match"]) for row in rows] == [gallery[i] for i in order]
-    assert (rows[0]["query"], rows[0]["match"]) == (f"./{hostile}", str(original))
+    assert [Path(row["match"]) for row in rows] == ["../.." / gallery[i] for i in order]
+    assert (rows[0]["query"], gallery[order[0]]) == (f"../../{hostile}", original)
     assert original not in dict(inferencer.search(original, crops)[original])
 
     sources, text, parser = [], [], HTMLParser()

@@ -114,6 +114,8 @@ def test_a_slip_in_a_copied_config_is_refused():
 
 def test_every_shipped_config_and_its_dump_passes():
     for path in shipped_configs().values():
+        if path.parent.name == "tracking":  # those are for mmdet's own runner
+            continue
         check_options(cfg := Config.fromfile(path))
         check_options(Config(cfg.to_dict()))
 

@@ -4,6 +4,8 @@ USL = "spcl/spcl_r50_1xb64-50e_market1501.py"
 UDA = "spcl/spcl_r50_1xb64-50e_personx-to-market1501.py"
 OWN = "spcl/own/spcl_r50_1xb64-50e_own.py"
 
+TINY_BACKBONE = "test_resnet.r160_in1k"
+
 # Any mmpretrain backbone serves.
 BACKBONE = dict(
     _delete_=True,

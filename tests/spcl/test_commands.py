@@ -18,7 +18,9 @@ from tests.mrmae.small import VIT_SIZES
 from tests.spcl.layouts import place, write_benchmarks
 from tests.spcl.small import UDA, USL, quick
 
-CONFIGS = sorted(p.relative_to(REPO / "configs") for p in (REPO / "configs/spcl").rglob("*.py"))
+CONFIGS = sorted(
+    p.relative_to(REPO / "configs") for p in (REPO / "configs/spcl").rglob("spcl_*.py")
+)
 
 
 @pytest.fixture(scope="module")

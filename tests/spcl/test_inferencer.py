@@ -15,16 +15,12 @@ from typer.testing import CliRunner
 from mmext.data.crops import read_crops
 from mmext_app.main import app
 from mmext_spcl.apis import ReIDInferencer
-from tests.helpers import make_runner
 from tests.spcl.layouts import BOXES, mot, write_frames
-from tests.spcl.small import BEYOND, USL, quick
 
 
 @pytest.fixture(scope="module")
-def run(tmp_path_factory, people):
-    folder = tmp_path_factory.mktemp("run")
-    make_runner(USL, folder, quick(people, **BEYOND)).train()
-    return folder
+def run(spcl_run):
+    return spcl_run
 
 
 @pytest.fixture
@@ -39,7 +35,7 @@ def pixels(tmp_path, monkeypatch):
 def mmext(*arguments):
     result = CliRunner().invoke(app, [*map(str, arguments), "--json"], catch_exceptions=False)
     report = json.loads(result.stdout)
-    rows = list(csv.DictReader(Path(report["table"]).read_text("utf-8-sig").splitlines()))
+    rows = list(csv.DictReader(Path(report["table"]).read_text().splitlines()))
     return result.exit_code, report, rows
 
 
@@ -58,18 +54,18 @@ def test_boxes_and_images_in_memory_give_the_same_results(run, pixels):
     assert [ranked[0][0] for ranked in inferencer.search(images, images).values()] == nearest
     by_box = inferencer.search("walk", "walk", index=Path("index.safetensors"))
     assert [by_box[box][0][0] for box in boxes] == [boxes[i] for i in nearest]
-    labels = [inferencer.cluster(inputs, k1=4)[0.6].tolist() for inputs in ("walk", images)]
-    assert labels[0] == labels[1]
+    first, second = (inferencer.cluster(given, k1=4, tracklets=False) for given in ("walk", images))
+    assert first[0.6].tolist() == second[0.6].tolist()
 
 
 def test_the_clusters_of_boxes_are_a_data_set(run, pixels):
     status, report, rows = mmext("cluster", run, "walk", "--k1", 4)
     written, given = read_crops(Path(report["table"])), read_crops(Path("walk"))
     assert status == 0
-    assert [(Path(c.path), c.box) for c in written] == [
-        (Path(c.path).absolute(), c.box) for c in given
+    assert [(Path(c.path).resolve(), c.box, c.camera, c.frame) for c in written] == [
+        (Path(c.path).resolve(), c.box, c.camera, c.frame) for c in given
     ]
-    assert [row["tracklet"] for row in rows] == [str(track - 1) for _, track, *_ in BOXES]
+    assert [row["tracklet"] for row in rows] == [f"walk/{track}" for _, track, *_ in BOXES]
 
 
 @pytest.mark.parametrize("boxed", [False, True])
@@ -96,7 +92,7 @@ def test_damaged_files_cost_no_other_results(run, pixels, boxed):
         assert [
             path.name in text for path, text in zip((empty, cut), report["unreadable"], strict=True)
         ] == [True] * 2
-        assert str(rows).replace("walk/", "clean/") == str(expected)
+        assert str(rows).replace("walk", "clean") == str(expected)
     with pytest.raises(ValueError, match=r"000001\.png"):
         ReIDInferencer(run).search("walk", "walk")
 

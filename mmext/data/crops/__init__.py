@@ -2,6 +2,7 @@
 
 from mmext.data.crops.crop import UNKNOWN, Box, Crop, Cutter, Reading, check_cameras, numbered
 from mmext.data.crops.folders import read_files
+from mmext.data.crops.mot import write_videos
 from mmext.data.crops.reader import read_crops, read_splits
 from mmext.data.crops.timing import concurrent_tracklets
 
@@ -17,4 +18,5 @@ __all__ = [
     "read_crops",
     "read_files",
     "read_splits",
+    "write_videos",
 ]

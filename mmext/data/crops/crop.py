@@ -36,6 +36,7 @@ class Crop(NamedTuple):
         box: Where it is in the frame.
         video: One camera's recording, within which frame numbers can be compared.
         frame: When it was taken.
+        mot_values: What follows the id on its line of MOT text: the exact box, the score and so on.
     """
 
     path: str
@@ -45,6 +46,7 @@ class Crop(NamedTuple):
     box: Box | None = None
     video: str | None = None
     frame: int | None = None
+    mot_values: tuple[float, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.path} {list(self.box)}" if self.box else self.path

@@ -3,7 +3,8 @@
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -108,10 +109,31 @@ def read_video(video: Video, name: str) -> list[Crop]:
             continue
         identity = str(int(track)) if track >= 0 else None
         tracklet = identity and f"{name}/{identity}"
-        crop = Crop(frames[int(frame)], identity, name, tracklet, box, name, int(frame))
+        crop = Crop(
+            frames[int(frame)], identity, name, tracklet, box, name, int(frame), (*row[2:],)
+        )
         crops.setdefault(crop.place, crop)
     warn_skipped(video.boxes, unused, "ignored or invisible boxes")
     return list(crops.values())
+
+
+def write_videos(folder: Path, ids: Mapping[Crop, int]) -> list[Path]:
+    """Write the boxes among the crops with new ids, as a text file for each video."""
+    videos = defaultdict(list)
+    for crop, number in ids.items():
+        if crop.box and crop.frame is not None:
+            left, top, right, bottom = crop.box
+            values = crop.mot_values or (left, top, right - left, bottom - top, 1, -1, -1, -1)
+            videos[str(crop.video)].append((crop.frame, number, *values))
+    files: dict[str, Path] = {}
+    for video, rows in videos.items():
+        name = re.sub(r"[^\w. -]+", "_", video).strip("._") or "video"
+        while name.lower() in files:
+            name += "_"
+        files[name.lower()] = file = folder / f"{name}.txt"
+        folder.mkdir(exist_ok=True)
+        file.write_text("".join(",".join(f"{v:.12g}" for v in row) + "\n" for row in sorted(rows)))
+    return list(files.values())
 
 
 def _lines(text: str) -> Iterator[tuple[int, list[str]]]:

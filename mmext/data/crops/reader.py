@@ -41,13 +41,13 @@ def read_splits(
     return parts
 
 
-def read_crops(source: Path) -> list[Crop]:
+def read_crops(source: Path, layout: str | None = None) -> list[Crop]:
     """Return all the crops of an image, a table or a folder, whatever split they are in."""
     if source.is_file() and source.suffix.lower() not in _LISTS:
         return read_files([source])
     if source.is_dir() and not _has_frames(source):
-        return read_folder(source, find_images(source)).crops
-    parts = read_splits(source).values()
+        return read_folder(source, find_images(source), layout).crops
+    parts = read_splits(source, layout).values()
     return list({crop.place: crop for part in parts for crop in part.crops}.values())
 
 

@@ -205,7 +205,8 @@ def _read_lines(file: Path) -> tuple[list[str], dict[int, list[str]]]:
             raise ValueError(f"{file}, line {line}: more cells than the header has.")
         if any(cells):
             rows[line] = cells + [""] * (len(header) - len(cells))
-    return header, rows
+    is_repeated = len(header) > 1 and header[-1] == header[0]  # see write_csv
+    return header[: len(header) - is_repeated], rows
 
 
 def _find_columns(
