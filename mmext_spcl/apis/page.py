@@ -115,7 +115,7 @@ def write_cluster_page(
         cells = (_figure(c, read, _verdict(c, usual)) for c in evenly(shown, _PER_CLUSTER))
         facts = _counts(crops)
         if usual is not None:
-            facts += f"; {labels[usual]} of {labels.total()} labelled ones have the identity {usual}"
+            facts += f"; {labels[usual]} of {labels.total()} labelled have the identity {usual}"
         title = f"Cluster {int(name)}" if name.isdigit() else "Outliers"
         files = "\n".join(escape(name_of(crop)) for crop in crops)
         return (
