@@ -123,11 +123,11 @@ def export(
 def _open(model: tuple[Any, ...], *kinds: str) -> Any:
     with loading():
         from mmext.inference import open_inferencer
-        from mmext_spcl.apis.untrained import backbone_named
 
-        if "SpCL" in kinds and backbone_named(model[0]):
-            return open_reid(model)
-        if model[0] is None:
+        weights = model[0]
+        if "SpCL" in kinds and not (weights and weights.expanduser().exists()):
+            return open_reid(model)  # which takes a backbone's name, and refuses any other
+        if weights is None:
             raise ValueError("Give the WEIGHTS of the model.")
         return open_inferencer({kind: _INFERENCERS[kind] for kind in kinds}, *model)
 

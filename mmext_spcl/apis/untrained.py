@@ -23,7 +23,7 @@ def backbone_named(weights: StrPath | None) -> str | None:
     if weights is None:
         return DEFAULT_BACKBONE
     name = str(weights)
-    if Path(name).exists() or not re.fullmatch(r"[\w-]+\.(?!pth|safetensors)[\w-]+", name):
+    if Path(name).exists() or not re.fullmatch(r"[\w-]+(\.(?!pth|safetensors)[\w-]+)?", name):
         return None
     try:
         resolve(name)

@@ -27,6 +27,7 @@ class SpCL(BaseReID, Blending):
         bn_group_size: Images that BN normalises together, whatever the number of devices.
         domain_bn: Give the source domain its own BN layers.
         test_domain: Whose BN layers embed at test time: ``target`` or ``source``.
+        init_cfg: Refused, with what to write instead.
     """
 
     def __init__(
@@ -39,7 +40,13 @@ class SpCL(BaseReID, Blending):
         bn_group_size: int = 16,
         domain_bn: bool = False,
         test_domain: str = "target",
+        init_cfg: Any = None,
     ) -> None:
+        if init_cfg:
+            raise ValueError(
+                "As a tracker's reid, use dict(type='TrackerReID', init_cfg=...), which needs no "
+                "other setting. To train on from a checkpoint, set load_from."
+            )
         is_source(test_domain)  # a slip must not wait for the first test
         network = MODELS.build(backbone)
         super().__init__(

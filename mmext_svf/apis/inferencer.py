@@ -239,7 +239,8 @@ class FewShotInferencer(Inferencer):
             supports=pictures[:, 1:],
             support_masks=resize(masks, size).round(),
         )
-        return export_onnx(_Episode(model, self.preprocessor), inputs, "logits", path, {})
+        notes = dict(resize=self.predictor.canvas.resize_method)
+        return export_onnx(_Episode(model, self.preprocessor), inputs, "logits", path, notes)
 
     def _config(self, weights: StrPath | None, checkpoint: Any) -> dict[str, Any]:
         if weights is not None:

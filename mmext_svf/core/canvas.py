@@ -43,6 +43,9 @@ class Canvas:
 
     def __init__(self, size: Size, authors_protocol: bool = False) -> None:
         self.size = pair(size)
+        self.resize_method = (
+            "cv2 bilinear" + ("" if authors_protocol else ", or area at half the size or less")
+        ) + "; keep the shape, and pad at the bottom and right"
         self.authors_protocol = authors_protocol
         if authors_protocol and self.size[0] != self.size[1]:
             raise ValueError(f"The authors' protocol needs a square; got size={size}.")

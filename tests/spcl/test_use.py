@@ -130,8 +130,9 @@ def test_calls_of_an_untrained_model_compare(model, tiny_weights):
     assert_close(whitened(paths[:1]), model.whitened_features(paths)[:1], atol=1e-3, rtol=0)
 
 
-def test_an_untrained_model_takes_the_shape_of_the_crops(tiny_weights):
-    model = ReIDInferencer(TINY_BACKBONE, overrides={"model.backbone.pretrained": tiny_weights})
+def test_an_untrained_model_takes_the_shape_of_the_crops():
+    torch.save(timm.create_model("resnet18").state_dict(), "a.pth")
+    model = ReIDInferencer("resnet18.tv_in1k", overrides={"model.backbone.pretrained": "a.pth"})
     wide = [subject(name, shape=(16, 40)) for name in COLOURS]
     assert model.whitened_on(wide).random_images().shape[2:] == (128, 256)
     assert model.random_images().shape[2:] == (256, 128)
@@ -153,7 +154,8 @@ def test_an_export_matches_embed_and_says_how_to_resize(mmext):
         (["search", "gallery"], "each as one path"),
         (["search", "run.pth", "gallery"], "holds weights"),
         (["cluster", "resnet18.nothing", "gallery"], "No checkpoint.*no backbone"),
-        (["cluster", "work_dirs/rnu", "gallery"], "No checkpoint at"),
+        (["cluster", "resnet18", "gallery"], "Give one of.*resnet18.tv_in1k"),
+        (["embed", "work_dirs/rnu", "gallery"], "No checkpoint at"),
         (["cluster", "gallery", "--tracklets"], "no tracklets"),
         (["export", "gallery"], "FILE.onnx"),
     ],
