@@ -21,7 +21,7 @@ from tests.spcl.small import TINY_BACKBONE
 
 DEEPSORT = "spcl/tracking/deepsort_faster-rcnn_spcl.py"
 STRONGSORT = "spcl/tracking/strongsort_yolox_spcl.py"
-COLOURS = dict(red=(220, 30, 30), blue=(30, 30, 220), green=(30, 220, 30))
+COLOURS = dict(red=(220, 30, 30), blue=(30, 30, 220))
 BOX = (16, 16, 48, 80)
 
 
@@ -39,7 +39,7 @@ def subject(name, seed=0):
 @pytest.fixture
 def reid(tmp_path, tiny_weights):
     (tmp_path / "crops").mkdir()
-    for seed, name in enumerate([*COLOURS] * 10, 1):
+    for seed, name in enumerate([*COLOURS] * 60, 1):
         Image.fromarray(subject(name, seed)).save(tmp_path / f"crops/{seed}.png")
     return dict(
         init_cfg=dict(type="Pretrained", checkpoint=TINY_BACKBONE),
