@@ -177,7 +177,7 @@ def test_unknown_code_is_captured_only_on_request(recordings, log, monkeypatch):
     assert not train(Static(), Acceleration(graph="auto"), 1)[1].graph
     assert "would not run the Python in Static" in log.text
     assert not assert_same_run(Subclass, Acceleration(graph=True)).graph
-    monkeypatch.setattr(static_steps, "_KNOWN_PACKAGES", {"tests", "torch", "mmengine"})
+    monkeypatch.setattr(static_steps, "_KNOWN_PACKAGES", static_steps._KNOWN_PACKAGES | {"tests"})
     assert train(Static(), Acceleration(graph="auto"), 1)[1].graph
     assert static_steps.foreign_code(Static(random.uniform)) == "Random.uniform"
 

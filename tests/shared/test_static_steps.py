@@ -102,7 +102,8 @@ def test_every_iteration_is_the_same_and_waits_for_nothing(
         assert place == places[0]
         # One read, of the step before's loss. Labels come from the host, which does not wait.
         assert [name for name in step.found if name != "lift_fresh"] == ["_local_scalar_dense"]
-    assert steps[0].kernels() <= most_kernels
+    # On a CPU, torch 2.1 clips and steps one tensor at a time.
+    assert steps[0].kernels() <= most_kernels * (1 if IS_RECENT_TORCH else 1.5)
 
 
 def training_state(folder):
