@@ -17,7 +17,7 @@ Family = tuple[str, Options]
 """A config's name and its overrides."""
 
 _SMALL_ARCH = dict(widths=(8, 12, 16), depths=(1, 1, 2), num_heads=2)
-SMALL_RESNET = dict(layers=(1, 1, 1, 1), channels=(4, 4, 6, 8))
+SMALL_RESNET: Options = dict(layers=(1, 1, 1, 1), channels=(4, 4, 6, 8))
 
 
 def _pretraining(inputs: Inputs, teacher: bool = True, batch: int = 32) -> Family:

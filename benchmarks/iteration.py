@@ -1,5 +1,6 @@
 """Where a whole training iteration's time goes, through the Runner, on generated pictures."""
 
+import sys
 import time
 from pathlib import Path
 from statistics import median
@@ -12,7 +13,7 @@ from mmengine.device import get_device
 from mmengine.hooks import Hook
 from torch.profiler import profile
 
-from benchmarks.measure import describe_machine
+from benchmarks.measure import describe_machine, measuring
 from mmext.engine.runner import MMExtRunner
 from mmext.io.shipped import find_config
 from mmext_app.demo.people import write_market_layout
@@ -75,7 +76,7 @@ def main(amp: bool = False, compile: bool = False, operators: int = 3, only: str
     for method, name in (each for each in CONFIGS.items() if only in each[0]):
         with TemporaryDirectory() as folder:
             cfg = Config.fromfile(find_config(name))
-            cfg.update(work_dir=folder, log_level="WARNING", compile=compile)
+            cfg.update(work_dir=folder, log_level="ERROR", compile=compile)
             cfg.update(mixed_precision=amp)
             cfg.update(data_root=str(write_data(method, Path(folder, "data"))))
             cfg.update(val_dataloader=None, val_evaluator=None, val_cfg=None)
@@ -84,7 +85,8 @@ def main(amp: bool = False, compile: bool = False, operators: int = 3, only: str
                 cfg.train_dataloader.sampler.iterations = WARM_UP + TIMED + 1
             runner, watch = MMExtRunner.from_cfg(cfg), Breakdown()
             runner.register_hook(watch)
-            runner.train()
+            with measuring(get_device(), small=False) as logged:
+                runner.train()
         timed = range(WARM_UP, WARM_UP + TIMED)
         whole = median(watch.starts[i + 1] - watch.starts[i] for i in timed)
         loading, step = (median(part[i] for i in timed) for part in (watch.loading, watch.steps))
@@ -96,6 +98,8 @@ def main(amp: bool = False, compile: bool = False, operators: int = 3, only: str
         shares = f"{loading / whole:.0%} | {step / whole:.0%}"
         times = f"{watch.steps[0]:.1f} | {1000 * whole:.0f}"
         print(f"| {method} | {times} | {shares} | {costliest} |", flush=True)
+        for warning in logged["warnings"]:  # as when the compiler has failed
+            print(warning, file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """What the table of ``python -m benchmarks --device cuda`` measures, one cell at a time."""
 
-from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -11,13 +10,7 @@ from mmengine.optim import OptimWrapper
 from torch import Tensor
 
 from benchmarks import detection_step, mrmae_step, spcl_step, svf_step
-from benchmarks.families import (
-    FAMILIES,
-    ITERATIONS,
-    SMALL_RESNET,
-    build_runner,
-    run_steps,
-)
+from benchmarks.families import FAMILIES, ITERATIONS, SMALL_RESNET, build_runner, run_steps
 from benchmarks.generated import Inputs
 from benchmarks.jobs import Result
 from benchmarks.measure import Step, Stopwatch, held_gb, measuring
@@ -26,21 +19,30 @@ from mmext.engine.acceleration import Acceleration
 from mmext.engine.accelerator import PATIENCE, Accelerator
 from mmext.engine.amp import Bf16OptimWrapper
 
-# By whether it is ours, whether it is small, and the device.
-_STEPS: dict[str, Callable[[bool, bool, str], Step]] = {
-    "convmae": lambda ours, small, device: (
-        mrmae_step.our_step if ours else mrmae_step.reference_step
-    )(*(("tiny", 2, 64) if small else ("base", 128, 224)), device),
-    "spcl": lambda _, small, device: spcl_step.reference_step(
-        *(("resnet18", 4, (32, 16), 40) if small else ("resnet50", 64, (256, 128), 12_936)), device
-    ),
-    "svf_backbone": lambda ours, small, device: svf_step.backbone_step(
-        ours, *((2, 33) if small else (16, 473)), device, **(SMALL_RESNET if small else {})
-    ),
-    "detection": lambda ours, small, device: detection_step.backbone_step(
-        ours, *(("tiny", 1, 256) if small else ("base", 2, 1024)), device
-    ),
-}
+
+def _convmae(ours: bool, small: bool, device: str) -> Step:
+    sizes = ("tiny", 2, 64) if small else ("base", 128, 224)
+    return (mrmae_step.our_step if ours else mrmae_step.reference_step)(*sizes, device)
+
+
+def _spcl(ours: bool, small: bool, device: str) -> Step:
+    """The reference alone: ours is a whole iteration."""
+    sizes = ("resnet18", 4, (32, 16), 40) if small else ("resnet50", 64, (256, 128), 12_936)
+    return spcl_step.reference_step(*sizes, device)
+
+
+def _svf_backbone(ours: bool, small: bool, device: str) -> Step:
+    if small:
+        return svf_step.backbone_step(ours, 2, 33, device, **SMALL_RESNET)
+    return svf_step.backbone_step(ours, 16, 473, device)
+
+
+def _detection(ours: bool, small: bool, device: str) -> Step:
+    sizes = ("tiny", 1, 256) if small else ("base", 2, 1024)
+    return detection_step.backbone_step(ours, *sizes, device)
+
+
+_STEPS = dict(convmae=_convmae, spcl=_spcl, svf_backbone=_svf_backbone, detection=_detection)
 
 
 class _Bare(BaseModel):

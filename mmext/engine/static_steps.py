@@ -57,9 +57,10 @@ def foreign_code(model: nn.Module) -> str | None:
     attributes = (value for module in modules for value in vars(module).values())
     functions = filter(isroutine, (v.func if isinstance(v, partial) else v for v in attributes))
     hooks = (hook for table in hook_tables(model) for hook in table.values())
+    code: object
     for code in (*classes, *functions, *hooks):
         if (getattr(code, "__module__", None) or "").partition(".")[0] not in _KNOWN_PACKAGES:
-            return getattr(code, "__qualname__", type(code).__name__)
+            return str(getattr(code, "__qualname__", None) or type(code).__name__)
     return None
 
 
