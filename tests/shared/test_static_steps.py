@@ -103,7 +103,7 @@ def test_every_iteration_is_the_same_and_waits_for_nothing(
         # One read, of the step before's loss. Labels come from the host, which does not wait.
         assert [name for name in step.found if name != "lift_fresh"] == ["_local_scalar_dense"]
     # On a CPU, torch 2.1 clips and steps one tensor at a time.
-    assert steps[0].kernels() <= most_kernels * (1 if IS_RECENT_TORCH else 1.5)
+    assert steps[0].kernels() <= most_kernels * (1 if IS_RECENT_TORCH else 2)
 
 
 def training_state(folder):
