@@ -123,7 +123,7 @@ def test_the_commands_run_with_only_the_declared_dependencies(released, own, tmp
     command = [sys.executable, "-S", "-c", RUN_EACH, json.dumps(lines)]
     done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr[-3000:]
-    assert re.findall("slow: (.*)", done.stdout) == ["[]"] * 9 + ["['numba']"]
+    assert re.findall("slow: (.*)", done.stdout) == ["[]"] * (len(lines) - 1) + ["['numba']"]
     (refusal,) = re.findall("refused: (.*)", done.stdout)
     assert re.match(r"The model has a mmpretrain\.ResNet.*needs mmengine", refusal)
 
