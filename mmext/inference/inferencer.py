@@ -1,6 +1,6 @@
 """The inferencers' base, which builds with plain classes if it can and through a toolbox if not."""
 
-from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Generator, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from pkgutil import resolve_name
@@ -9,7 +9,6 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor, nn
-from tqdm import tqdm
 
 from mmext.data.images import Source
 from mmext.data.reader import Reader, measured
@@ -145,28 +144,6 @@ class Inferencer:
 
         return self.stream(items, self._prepare, compute, **options)
 
-    def batches(
-        self,
-        items: Sequence[Any],
-        batch_size: int,
-        reader: Reader | None = None,
-        read: Callable[[Any], np.ndarray] | None = None,
-    ) -> Iterator[Tensor]:
-        """Yield images as the model takes them, behind a progress bar.
-
-        Args:
-            reader: Default: one for ``items`` that skips nothing.
-            read: See ``Reader.attempt``.
-        """
-        reader = reader or self.reader(items)
-        with tqdm(total=len(items), unit="image", delay=2, leave=False) as progress:
-            for start in range(0, len(items), batch_size):
-                part = items[start : start + batch_size]
-                samples = [self._prepare(reader.attempt(item, read)) for item in part]
-                if samples := [sample for sample in samples if sample is not None]:
-                    yield self._batch(samples)
-                progress.update(len(part))
-
     def random_images(self, count: int = 5) -> torch.Tensor:
         """Return noise from 0 to 255, of the size that the pipeline gives."""
         size = self._prepare(np.zeros((256, 256, 3), np.uint8))["inputs"].shape
@@ -179,17 +156,12 @@ class Inferencer:
             others = spare_gpus(self.device)[: wanted - 1]
         return [self.replica, *map(self.replica.on, others[: max(count - 1, 0)])]
 
-    def _prepare(self, image: np.ndarray | None) -> Any:
-        if image is None:
-            return None
+    def _prepare(self, image: np.ndarray) -> Any:
         shape = image.shape[:2]
         sample = dict(img=image, img_path="", img_shape=shape, ori_shape=shape, gt_label=-1)
         for step in self.pipeline:
             sample = step(sample)
         return sample
-
-    def _batch(self, samples: list[Any]) -> Tensor:
-        return self.preprocessor(self._collate(samples))["inputs"]
 
     def _load(
         self,

@@ -52,11 +52,11 @@ class _ConvMAEInferencer(Inferencer):
             own.pop(key, None)
         return dict(model, data_preprocessor=own)
 
-    def _prepare(self, image: np.ndarray | None) -> Any:
+    def _prepare(self, image: np.ndarray) -> Any:
         """Shorten a thin strip first: resizing it by its short edge could take any memory."""
         steps = [type(step).__name__ for step in self.pipeline[:2]]
         is_cropped = steps == ["ResizeEdge", "CenterCrop"]
-        if image is not None and is_cropped and self.pipeline[0].edge == "short":
+        if is_cropped and self.pipeline[0].edge == "short":
             height, width = shape = image.shape[:2]
             top, left = np.maximum(np.subtract(shape, _MOST_ELONGATED * min(shape)) // 2, 0)
             image = image[top : height - top, left : width - left]

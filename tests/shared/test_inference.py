@@ -88,7 +88,9 @@ def test_embed_gives_the_runners_features(runs, method):
         np.testing.assert_allclose(row, expected.cpu(), atol=1e-4)
 
 
-@pytest.mark.parametrize(("method", "kind"), [("mrmae", FeatureInferencer)])
+@pytest.mark.parametrize(
+    ("method", "kind"), [("mrmae", FeatureInferencer), ("spcl", ReIDInferencer)]
+)
 def test_several_devices_and_mixed_precision(runs, crops, method, kind):
     weights, used = runs[method].work_dir, set()
     expected = kind(weights, device="cpu")(crops, batch_size=2)
