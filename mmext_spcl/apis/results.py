@@ -1,5 +1,6 @@
 """The files that ``mmext search``, ``cluster`` and ``embed`` write for re-identification."""
 
+import os
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -184,8 +185,13 @@ def _draw_clusters(
 
 
 def _paths(crops: Sequence[Crop], out: Path) -> list[Path]:
-    paths = {path: relative_path(path, out) for path in {crop.path for crop in crops}}
-    return [paths[crop.path] for crop in crops]
+    """Work out each folder's path once: for every crop, it would outlast a small model."""
+    parts = [os.path.split(crop.path) for crop in crops]
+    folders = {
+        folder: relative_path(Path(folder, name), out).parent
+        for folder, name in dict(parts).items()
+    }
+    return [folders[folder] / name for folder, name in parts]
 
 
 def _boxes(crops: Sequence[Crop], prefix: str = "") -> Columns:

@@ -175,6 +175,27 @@ def test_supports_may_be_in_memory_and_their_masks_label_maps(runs, scenes):
     np.testing.assert_array_equal(*inferencer(path, {str(value): [(path, labels)]}), expected)
 
 
+def test_segment_on_several_devices_and_in_mixed_precision(runs, scenes):
+    path, labels, value = support_of(scenes)
+    queries, used = sorted(path.parent.iterdir())[:3], set()
+
+    def label_maps(**options):
+        inferencer = FewShotInferencer(runs["svf"].work_dir, **options)
+        inferencer.model.backbone.register_forward_hook(
+            lambda module, _, maps: used.add(
+                (module, (torch.ones(1, 1) @ torch.ones(1, 1)).dtype == torch.bfloat16)
+            )
+        )
+        used.clear()
+        return np.stack([*inferencer(queries, dict(a=[(path, labels == value)]))])
+
+    expected = label_maps(device="cpu")
+    np.testing.assert_array_equal(label_maps(device="cpu,cpu"), expected)
+    assert [is_mixed for _, is_mixed in used] == [False, False]
+    assert (label_maps(device="cpu", precision="bf16") == expected).mean() > 0.8
+    assert any(is_mixed for _, is_mixed in used)
+
+
 def test_iterators_run_without_autograd_and_leave_it_on_for_the_caller(runs, scenes):
     path, labels, value = support_of(scenes)
     for inferencer, more in (
