@@ -8,7 +8,7 @@ import torch
 from mmengine.evaluator import BaseMetric
 from mmpretrain.registry import METRICS
 
-from mmext_mrmae.core.knn import knn_predict
+from mmext_mrmae.core.probes import knn_predict
 
 
 @METRICS.register_module()
