@@ -5,7 +5,18 @@ import sys
 import typer
 
 from mmext.messages import StackError
-from mmext_app.commands import check, convert, demo, doctor, fit, models, reid, segment, training
+from mmext_app.commands import (
+    check,
+    compare,
+    convert,
+    demo,
+    doctor,
+    fit,
+    models,
+    reid,
+    segment,
+    training,
+)
 
 app = typer.Typer(
     help="OpenMMLab plugins for MR-MAE, SVF and SpCL.",
@@ -13,7 +24,7 @@ app = typer.Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-for _part in (training, check, segment, fit, reid, models, convert, demo, doctor):
+for _part in (training, check, segment, fit, reid, models, compare, convert, demo, doctor):
     app.add_typer(_part.app)
 
 

@@ -48,6 +48,22 @@ def resolve(name: str) -> tuple[str, dict[str, Any]]:
     raise ValueError(f"Unknown timm model '{name}'. {advice}")
 
 
+def is_backbone_name(weights: StrPath) -> bool:
+    """Whether a user's ``weights`` name a backbone, and not a checkpoint's place.
+
+    Raises:
+        FileNotFoundError: If they look like a name, but are neither.
+    """
+    name = str(weights)
+    if Path(name).exists() or not re.fullmatch(r"[\w-]+(\.(?!pth|safetensors)[\w-]+)?", name):
+        return False
+    try:
+        resolve(name)
+    except ValueError as error:
+        raise FileNotFoundError(f"No checkpoint at {name}, and no backbone. {error}") from None
+    return True
+
+
 def create_model(
     name: str, weights: bool | StrPath = False, option: str = PRETRAINED, **kwargs: Any
 ) -> Any:

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from mmext_app.commands.reid import WEIGHTS_HELP, open_reid, split_paths
+from mmext_app.commands.reid import WEIGHTS_HELP, split_paths
+from mmext_app.inferencers import open_model
 from mmext_app.options import (
     Device,
     ForeignConfig,
@@ -23,13 +24,6 @@ from mmext_app.options import (
 )
 
 app = typer.Typer()
-_INFERENCERS = {
-    "FewShotSegmentor": "mmext_svf.apis:FewShotInferencer",
-    "FittedSegmentor": "mmext_svf.apis:FewShotInferencer",
-    "ImageClassifier": "mmext_mrmae.apis:FeatureInferencer",
-    "MRMAE": "mmext_mrmae.apis:FeatureInferencer",
-    "SpCL": "mmext_spcl.apis:ReIDInferencer",
-}
 Crops = Annotated[
     Path | None, typer.Option(exists=True, help="Your crops, to whiten an untrained backbone on.")
 ]
@@ -56,7 +50,7 @@ def embed(
     weights, pictures = split_paths(paths, "IMAGES")
     model = model_arguments(weights, config, device, overrides, precision)
     with reporting(as_json) as result:
-        inferencer = _open(model, "MRMAE", "ImageClassifier", "SpCL")
+        inferencer = open_model(model, "MRMAE", "ImageClassifier", "SpCL")
         inferencer = _whitened(inferencer, crops, result)
         if getattr(inferencer, "needs_whitening", False):
             result["whitened_on"] = pictures
@@ -100,7 +94,7 @@ def export(
     device: Annotated[str, typer.Option(help="Where PyTorch runs for the comparison.")] = "cpu",
     as_json: Json = False,
 ) -> None:
-    """Export a classifier, a re-ID embedder or a few-shot segmentor to ONNX, and check it.
+    """Export a backbone, a classifier, a re-ID model or a segmentor to ONNX, and check it.
 
     Example: mmext export work_dirs/run model.onnx
     """
@@ -110,26 +104,14 @@ def export(
     model = model_arguments(next(iter(weights), None), config, device, overrides)
     with reporting(as_json) as result:
         if shots:
-            difference = _open(model, "FewShotSegmentor").export(target, shots)
+            difference = open_model(model, "FewShotSegmentor").export(target, shots)
         else:
-            kinds = ("ImageClassifier", "SpCL", "FewShotSegmentor", "FittedSegmentor")
-            inferencer = _whitened(_open(model, *kinds), crops, result)
+            kinds = ("MRMAE", "ImageClassifier", "SpCL", "FewShotSegmentor", "FittedSegmentor")
+            inferencer = _whitened(open_model(model, *kinds), crops, result)
             if getattr(inferencer, "needs_whitening", False):
                 result["warning"] = "The backbone is not whitened. With --crops it matches better."
             difference = inferencer.export(target)
         result |= dict(wrote=target, largest_difference=float(f"{difference:.2g}"))
-
-
-def _open(model: tuple[Any, ...], *kinds: str) -> Any:
-    with loading():
-        from mmext.inference import open_inferencer
-
-        weights = model[0]
-        if "SpCL" in kinds and not (weights and weights.expanduser().exists()):
-            return open_reid(model)  # which takes a backbone's name, and refuses any other
-        if weights is None:
-            raise ValueError("Give the WEIGHTS of the model.")
-        return open_inferencer({kind: _INFERENCERS[kind] for kind in kinds}, *model)
 
 
 def _whitened(inferencer: Any, crops: Path | None, result: dict[str, Any]) -> Any:

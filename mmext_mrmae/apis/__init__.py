@@ -1,5 +1,10 @@
 """Inferencers, which the commands call. They need no toolbox."""
 
-from mmext_mrmae.apis.inferencers import FeatureInferencer, ReconstructionInferencer
+from mmext_mrmae.apis.comparison import compare
+from mmext_mrmae.apis.inferencers import (
+    BackboneInferencer,
+    FeatureInferencer,
+    ReconstructionInferencer,
+)
 
-__all__ = ["FeatureInferencer", "ReconstructionInferencer"]
+__all__ = ["BackboneInferencer", "FeatureInferencer", "ReconstructionInferencer", "compare"]

@@ -9,10 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from mmext.backbones.embedding import embedding_backbone
 from mmext.data.reader import Reader
 from mmext.inference import Builder, Inferencer, Inputs, Replica, list_inputs, with_gaps
+from mmext.inference.devices import DeviceNames
 from mmext.inference.preprocessing import CenterCrop, Normaliser, Pack, ResizeEdge
 from mmext.io.onnx import Normalised, export_onnx, resize_notes
+from mmext.io.stored_settings import as_config
 from mmext_mrmae import BACKBONES
 from mmext_mrmae.core.classifier import DEFAULT_PREPROCESSOR, Classifier, LinearHead, MeanNormNeck
 from mmext_mrmae.core.clip_teacher import ClipTeacher
@@ -95,14 +98,12 @@ class FeatureInferencer(_ConvMAEInferencer):
         return torch.stack(rows)
 
     def export(self, path: Path) -> float:
-        """Write the classifier as ONNX: ``images`` to ``probabilities``."""
-        if self.model.head is None:
-            raise ValueError("A pre-training checkpoint has no classifier: fine-tune it first.")
+        """Write ONNX: ``images`` to ``probabilities``, or without a classifier to ``features``."""
         inputs = dict(images=self.random_images())
-        notes = dict(classes=json.dumps(self.classes), **resize_notes(self.settings["pipeline"]))
-        return export_onnx(
-            Normalised(self.model, self.preprocessor), inputs, "probabilities", path, notes
-        )
+        output, notes = "features", resize_notes(self._transforms())
+        if self.model.head is not None:
+            output, notes = "probabilities", dict(notes, classes=json.dumps(self.classes))
+        return export_onnx(Normalised(self.model, self.preprocessor), inputs, output, path, notes)
 
     def _model(self) -> dict[str, Any]:
         model = super()._model()
@@ -121,6 +122,36 @@ class FeatureInferencer(_ConvMAEInferencer):
         if self.settings["model"]["type"] == "MRMAE":
             state = {key: value for key, value in state.items() if key.startswith("backbone.")}
         return Classifier(backbone, neck, head), state
+
+
+class BackboneInferencer(FeatureInferencer):
+    """The features of a downloaded backbone: a ViT's class token, or what a classifier reads.
+
+    Args:
+        name: A model of timm or open_clip with its tag, such as ``resnet18.tv_in1k``.
+        size: The side of the square that is cut from the middle of each resized image.
+    """
+
+    def __init__(
+        self, name: str, size: int = 224, device: DeviceNames = None, precision: str = "auto"
+    ) -> None:
+        self._name, self._size = name, size
+        super().__init__(device=device, precision=precision)
+
+    def _config(self, weights: object, checkpoint: Any) -> dict[str, Any]:
+        model = dict(type="ImageClassifier", data_preprocessor=DEFAULT_PREPROCESSOR)
+        resize = dict(type="ResizeEdge", backend="pillow", interpolation="bicubic")
+        pipeline = [
+            dict(resize, scale=round(self._size * 256 / 224)),  # as our own configs crop
+            dict(type="CenterCrop", crop_size=self._size),
+            dict(type="PackInputs"),
+        ]
+        return as_config(dict(model=model, pipeline=pipeline), {})
+
+    def _assemble(
+        self, builder: Builder, parts: dict[str, Any], state: dict[str, Tensor]
+    ) -> tuple[nn.Module, dict[str, Tensor]]:
+        return Classifier(embedding_backbone(self._name), nn.Identity(), None), state
 
 
 class ReconstructionInferencer(_ConvMAEInferencer):

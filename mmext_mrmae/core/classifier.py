@@ -58,5 +58,7 @@ class Classifier(nn.Module):
         return self.neck(self.backbone(images))[-1]
 
     def forward(self, images: Tensor) -> Tensor:
-        """Return the probabilities of the classes."""
+        """Return the probabilities of the classes, or without a head the features."""
+        if self.head is None:
+            return self.features(images)
         return self.head(self.neck(self.backbone(images))).softmax(1)

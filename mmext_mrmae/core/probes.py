@@ -1,4 +1,4 @@
-"""Scores of frozen features: kNN and linear accuracy with labels, the effective rank without."""
+"""Scores of frozen features: the accuracy of nearest neighbours and of a linear classifier."""
 
 import numpy as np
 import torch
@@ -46,12 +46,3 @@ def accuracy(predictions: Tensor, labels: Tensor) -> float:
 def standard_error(percent: float, count: int) -> float:
     """Return the standard error, in points, of an accuracy on ``count`` images."""
     return (percent * (100 - percent) / count) ** 0.5
-
-
-def effective_rank(features: Tensor) -> float:
-    """Return RankMe (Garrido et al., 2023): exp of the entropy of (N, C) rows' singular values.
-
-    It is 1 if every image has the same features, and at most min(N, C).
-    """
-    shares = F.normalize(torch.linalg.svdvals(features.double()), p=1, dim=0)
-    return torch.special.entr(shares).sum().exp().item()

@@ -8,7 +8,7 @@ import torch
 from mmengine.evaluator import BaseMetric
 from mmpretrain.registry import METRICS
 
-from mmext_mrmae.core.probes import knn_predict
+from mmext_mrmae.core.probes import accuracy, knn_predict
 
 
 @METRICS.register_module()
@@ -36,4 +36,4 @@ class KNNAccuracy(BaseMetric):
         predictions = knn_predict(
             features[is_query], features[~is_query], labels[~is_query], self.k, self.temperature
         )
-        return {"top1": 100 * (predictions == labels[is_query]).double().mean().item()}
+        return {"top1": accuracy(predictions, labels[is_query])}

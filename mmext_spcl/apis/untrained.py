@@ -2,11 +2,10 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 from mmext.backbones.base import IMAGENET_MEAN, IMAGENET_STD
-from mmext.backbones.factory import resolve
+from mmext.backbones.factory import is_backbone_name
 from mmext.data.crops import Crop
 from mmext.data.reader import Reader
 from mmext.io.checkpoints import StrPath
@@ -22,14 +21,7 @@ def backbone_named(weights: StrPath | None) -> str | None:
     """Return the backbone that ``weights`` stands for, or None if it is a checkpoint's place."""
     if weights is None:
         return DEFAULT_BACKBONE
-    name = str(weights)
-    if Path(name).exists() or not re.fullmatch(r"[\w-]+(\.(?!pth|safetensors)[\w-]+)?", name):
-        return None
-    try:
-        resolve(name)
-    except ValueError as error:
-        raise FileNotFoundError(f"No checkpoint at {name}, and no backbone. {error}") from None
-    return name
+    return str(weights) if is_backbone_name(weights) else None
 
 
 def size_for(items: Sequence[Item], reader: Reader) -> Size:

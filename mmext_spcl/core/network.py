@@ -7,9 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from mmext.backbones.general import EmbeddingBackbone
+from mmext.backbones.embedding import ClassTokenViT, embedding_backbone
 from mmext.backbones.resnet import ResNetBackbone
-from mmext.backbones.vit import NoPlainViTError, ViTBackbone
 from mmext.io.checkpoints import StrPath
 from mmext_spcl.core.checkpoint import fit_to
 
@@ -74,37 +73,8 @@ class ReIDResNet(ResNetBackbone):
         return fit_to(super().read_pretrained(), self.state_dict())
 
 
-class ReIDViT(ViTBackbone):
-    """A ViT whose embedding is its class token.
-
-    Args:
-        frozen_patches: Leave the patch projection as it is, which steadies training.
-    """
-
-    def __init__(
-        self,
-        name: str,
-        pretrained: bool | StrPath = True,
-        frozen_patches: bool = False,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(name, pretrained, **kwargs)
-        self.patch_embed.requires_grad_(not frozen_patches)
-
-    def forward(self, images: Tensor) -> tuple[Tensor]:
-        return (self.encode(images, [-1])[0][0],)
-
-
-def pretrained_backbone(name: str, **kwargs: Any) -> nn.Module:
-    """The ``PretrainedBackbone`` of configs: any model of timm or open_clip, by name."""
-    try:
-        return ReIDViT(name, **kwargs)
-    except NoPlainViTError:
-        return EmbeddingBackbone(name, **kwargs)
-
-
 BACKBONES: dict[str, Any] = dict(
-    ReIDResNet=ReIDResNet, ReIDViT=ReIDViT, PretrainedBackbone=pretrained_backbone
+    ReIDResNet=ReIDResNet, ReIDViT=ClassTokenViT, PretrainedBackbone=embedding_backbone
 )
 
 

@@ -4,7 +4,7 @@ from mmdet.registry import MODELS
 
 import mmext.engine.logs  # noqa: F401
 from mmext_spcl.core.memory import ClusterMemory, HybridMemory, UnifiedContrastiveLoss
-from mmext_spcl.core.network import BACKBONES, EmbeddingNeck, ReIDResNet, ReIDViT
+from mmext_spcl.core.network import BACKBONES, EmbeddingNeck, ReIDResNet
 from mmext_spcl.models.spcl import SpCL
 from mmext_spcl.models.tracking import TrackerReID
 
@@ -18,7 +18,6 @@ __all__ = [
     "EmbeddingNeck",
     "HybridMemory",
     "ReIDResNet",
-    "ReIDViT",
     "SpCL",
     "TrackerReID",
     "UnifiedContrastiveLoss",

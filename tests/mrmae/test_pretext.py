@@ -10,11 +10,11 @@ from torch.testing import assert_close
 from mmext.kernels import gpu_forms
 from mmext_mrmae.core.arch import get_arch
 from mmext_mrmae.core.encoder import ConvViT
-from mmext_mrmae.core.probes import knn_predict
 from mmext_mrmae.core.masking import Mask, selection_scores
 from mmext_mrmae.core.mimic import MimicHead
 from mmext_mrmae.core.picture import draw_pretext
 from mmext_mrmae.core.pretext import PretextTask
+from mmext_mrmae.core.probes import knn_predict
 from tests.helpers import DEVICES, assert_all_get_gradients, no_host_reads
 from tests.mrmae.small import ARCH, DECODER
 

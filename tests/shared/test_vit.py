@@ -7,9 +7,10 @@ from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from torch.testing import assert_close
 from torchvision.transforms.functional import normalize
 
+from mmext.backbones.embedding import ClassTokenViT
 from mmext.backbones.vit import ViTBackbone
 from mmext.io.onnx import export_onnx
-from mmext_spcl.core.network import EmbeddingNeck, ReIDViT
+from mmext_spcl.core.network import EmbeddingNeck
 from mmext_svf.core.backbones import FewShotViT
 from tests.mrmae.small import VIT_SIZES
 
@@ -42,7 +43,7 @@ def test_it_loads_a_file_and_gives_timms_tokens(tmp_path, name):
 
 
 def test_it_exports(tmp_path):
-    backbone = ReIDViT("vit_small_patch14_reg4_dinov2.lvd142m", False, **VIT_SIZES)
+    backbone = ClassTokenViT("vit_small_patch14_reg4_dinov2.lvd142m", False, **VIT_SIZES)
     embedder = torch.nn.Sequential(backbone, EmbeddingNeck(24)).eval()
     inputs = dict(images=torch.randn(5, 3, 64, 32))
     assert export_onnx(embedder, inputs, "features", tmp_path / "a.onnx", {}) < 1e-3
