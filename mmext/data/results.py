@@ -88,7 +88,8 @@ def relative_path(path: str | Path, folder: Path) -> Path:
     path = Path(path)
     # After a link, ".." leads elsewhere than the names suggest.
     home = path.parent.resolve() if os.pardir in path.parts else path.parent.absolute()
-    return Path(os.path.relpath(home / path.name, folder.resolve()))
+    start, end = folder.resolve(), home / path.name
+    return Path(os.path.relpath(end, start)) if start.drive == end.drive else end
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

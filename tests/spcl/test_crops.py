@@ -309,3 +309,33 @@ def test_frames_train_and_score_exactly_as_their_crops_do(tmp_path):
         features = runner.train().memory.features.tolist()
         results.append((features, runner.test()["reid/mAP"], (tmp_path / f"{i}.png").read_bytes()))
     assert results[0] == results[1]
+
+
+@pytest.mark.parametrize(
+    ("rows", "tracklets"),
+    [
+        (["mon/0.jpg,1,0", "tue/0.jpg,1,0"], None),
+        (["mon/0.jpg,1,0", "mon/1.jpg,1,1", "tue/0.jpg,1,50"], None),
+        (["frame0/a.jpg,1,0", "frame1/a.jpg,1,1"], 1),
+        (["mon/0.jpg,1,0", "mon/1.jpg,1,1", "tue/0.jpg,2,0"], 2),
+    ],
+)
+def test_a_tracklet_id_that_two_videos_may_share_needs_a_video_column(tmp_path, rows, tracklets):
+    lay_out(tmp_path, *(row.partition(",")[0] for row in rows))
+    table = tmp_path / "crops.csv"
+    table.write_text("\n".join(["path,tracklet,frame", *rows]))
+    if tracklets is None:
+        with pytest.raises(ValueError, match="Add a video column"):
+            read_crops(table)
+        table.write_text("\n".join(["video,path,tracklet,frame", *(f"{r[:3]},{r}" for r in rows)]))
+    assert len({crop.tracklet for crop in read_crops(table)}) == (tracklets or 2)
+
+
+def test_sequences_of_one_name_in_two_splits_stay_apart(tmp_path):
+    for split in ("train", "test"):
+        write_frames(tmp_path / split / "door")
+        mot(tmp_path / split / "door")
+    crops, tracks = read_crops(tmp_path), {track for _, track, *_ in BOXES}
+    assert {crop.video for crop in crops} == {"train/door", "test/door"}
+    assert len({crop.tracklet for crop in crops}) == 2 * len(tracks)
+    assert {crop.label for crop in crops} == {None}

@@ -47,8 +47,22 @@ def read_crops(source: Path, layout: str | None = None) -> list[Crop]:
         return read_files([source])
     if source.is_dir() and not _has_frames(source):
         return read_folder(source, find_images(source), layout).crops
-    parts = read_splits(source, layout).values()
-    return list({crop.place: crop for part in parts for crop in part.crops}.values())
+    parts = read_splits(source, layout)
+    crops = {crop.place: (split, crop) for split, part in parts.items() for crop in part.crops}
+    if source.is_file():  # one list names its videos for all its splits
+        return [crop for _, crop in crops.values()]
+    uses = Counter(video for _, video in {(split, crop.video) for split, crop in crops.values()})
+    return [
+        _within(split, crop) if crop.video and uses[crop.video] > 1 else crop
+        for split, crop in crops.values()
+    ]
+
+
+def _within(split: str, crop: Crop) -> Crop:
+    """Tell a video and its tracks from those of the same name in another split."""
+    tracklet = crop.tracklet and f"{split}/{crop.tracklet}"
+    identity = tracklet if crop.identity == crop.tracklet else crop.identity
+    return crop._replace(video=f"{split}/{crop.video}", tracklet=tracklet, identity=identity)
 
 
 def _has_frames(root: Path) -> bool:

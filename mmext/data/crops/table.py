@@ -5,6 +5,7 @@ import io
 import math
 import os
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from difflib import get_close_matches
 from functools import cache
@@ -64,6 +65,8 @@ def read_table(file: Path, boxes: bool = True, legacy: bool = False) -> dict[str
         listed[line] = _read_row(file, f"{file}, line {line}", row, bool(form), legacy)
     if not listed:
         raise ValueError(f"{file} lists no images.")
+    if not form and "video" not in columns:
+        _check_one_video(file, [crop for _, crop in listed.values()])
     blind = [line for line, (_, crop) in listed.items() if crop.camera is None]
     if 0 < len(blind) < len(listed):
         raise ValueError(f"{file}, line {blind[0]}: no camera, though others have one.")
@@ -77,6 +80,25 @@ def read_table(file: Path, boxes: bool = True, legacy: bool = False) -> dict[str
             raise ValueError(f"{file}, line {line}: {crop} is listed twice.")
     timed = with_frame_numbers if cuts else list
     return {split: timed(list(crops.values())) for split, crops in parts.items()}
+
+
+def _check_one_video(file: Path, crops: Sequence[Crop]) -> None:
+    """Trackers number each video's tracks afresh, so equal ids from two videos are strangers."""
+    tracklets = defaultdict(list)
+    for crop in crops:
+        if crop.tracklet and crop.label is None:
+            tracklets[crop.tracklet].append(crop)
+    for members in tracklets.values():
+        frames = {crop.path: crop.frame for crop in members}
+        known = [frame for frame in frames.values() if frame is not None]
+        folders = {os.path.dirname(path) for path in frames}
+        # With a folder for each frame, a tracklet has as many folders as crops.
+        if 1 < len(folders) < len(frames) or len(set(known)) < len(known):
+            raise ValueError(
+                f"{file}: {min(frames)} and {max(frames)} have the same tracklet, but may be from "
+                "two videos. Add a video column; if there is only one video, give every row the "
+                "same value."
+            )
 
 
 def box_columns(header: Sequence[str]) -> tuple[str, list[int]]:
