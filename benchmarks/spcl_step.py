@@ -17,13 +17,13 @@ class ReferenceSpCL(nn.Module):
     def __init__(self, name: str, rows: int) -> None:
         super().__init__()
         self.backbone = ReIDResNet(name, pretrained=False)
-        self.norm = nn.BatchNorm1d(width := self.backbone.channels[0])
+        self.norm = nn.BatchNorm1d(width := self.backbone.channels[-1])
         self.count = rows // 17 + 1
         self.register_buffer("memory", F.normalize(torch.randn(rows, width)))
         self.register_buffer("groups", torch.arange(rows) // 17)
 
     def forward(self, images: Tensor, rows: Tensor) -> Tensor:
-        features = F.normalize(self.norm(self.backbone(images)[0].mean((2, 3))).float())
+        features = F.normalize(self.norm(self.backbone(images)[-1].mean((2, 3))).float())
         scores = (features @ self.memory.clone().T).float() / 0.05
         sums = scores.new_zeros(len(scores), self.count).index_add(1, self.groups, scores)
         sizes = scores.new_zeros(self.count).index_add(0, self.groups, torch.ones_like(scores[0]))

@@ -28,7 +28,9 @@ Batch = Mapping[str, Any]
 PATIENCE = 10
 """Steps that show whether a toolbox model's shapes vary, or that a graph has stopped fitting."""
 
-_SAVED_SHARE = 0.25  # of a plain step's time, by compiling: the least seen on an H100
+# The share of a plain step's time that compiling saves: the least seen on an H100. A graph saves
+# the launches anyway.
+_SAVED_SHARE, _SAVED_SHARE_BESIDE_A_GRAPH = 0.25, 0.1
 _logger = logging.getLogger(__name__)
 
 
@@ -95,6 +97,7 @@ class Accelerator:
         self._settings, self._steps, self._rest = settings, steps, rest
         self._device = next(model.parameters()).device
         self._is_static = has_static_step(model)
+        self._captures = settings.graph and self._device.type in RECORDERS
         is_merged = settings.fused and MergedSteps.suits(optimizer)
         self._merged = MergedSteps(optimizer) if is_merged else None
         self._undecided = 1 if self._is_static or settings.compile is True else PATIENCE
@@ -181,8 +184,7 @@ class Accelerator:
         tf32 = settings.tf32 and self._device.type == "cuda"
         # mmcv's ops misread channels-last maps, so only our own models get them unasked.
         lays_out = settings.channels_last is True or (settings.channels_last and self._is_static)
-        captures = settings.graph and self._device.type in RECORDERS
-        if (tf32 or lays_out or settings.compile or captures) and (
+        if (tf32 or lays_out or settings.compile or self._captures) and (
             check := self._self_check(batch)
         ):
             if tf32:
@@ -193,7 +195,7 @@ class Accelerator:
                 )
             if settings.compile:
                 self._add_compiled(check, batch, shapes_vary)
-            if captures:
+            if self._captures:
                 self._add_graph(check, batch)
         elif settings.compile is True:  # as mmengine's option, it holds without a check too
             self.plan = Plan(compiled=Compiled(self._regions(), settings.compile_options))
@@ -225,7 +227,9 @@ class Accelerator:
 
     def _add_compiled(self, check: SelfCheck, batch: Batch, shapes_vary: bool) -> None:
         parts, reason = self._regions(), None
-        cost, saving = compile_seconds(parts), _SAVED_SHARE * check.seconds * self._steps
+        is_captured = self._captures and not self._why_no_graph()
+        share = _SAVED_SHARE_BESIDE_A_GRAPH if is_captured else _SAVED_SHARE
+        cost, saving = compile_seconds(parts), share * check.seconds * self._steps
         if shapes_vary:
             reason = "the images' shapes vary"
         elif not IS_RECENT_TORCH:

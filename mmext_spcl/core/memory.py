@@ -10,6 +10,9 @@ from torch.nn import functional as F
 from mmext.kernels import uses_gpu_forms
 
 FORMAT_VERSION = 1
+# A slot for each row keeps a step's shapes across clusterings. Beyond 1 GB that costs more than
+# capturing the step again.
+_MOST_PADDED = 2**28
 LEFT_OUT = -1
 """The group of rows that take no part in the loss."""
 _ROUNDING = 1e-7  # of a unit vector in fp32
@@ -67,7 +70,8 @@ class HybridMemory(nn.Module):
 
     def regroup(self, groups: Tensor) -> None:
         """Set each row's group."""
-        slots = len(groups) if uses_gpu_forms(self.features) else 0
+        is_padded = uses_gpu_forms(self.features) and self.features.numel() <= _MOST_PADDED
+        slots = len(groups) if is_padded else 0
         sizes = torch.bincount(groups + 1, minlength=slots + 1)[1:]
         self.overwrite(groups=groups.clone(), sizes=sizes.float())
 

@@ -31,7 +31,9 @@ class Variant(nn.Module):
 @cache
 def _combine(variant: Any, plain: Any) -> type[nn.Module]:
     bases = (variant, plain) if variant.keeps_type else (variant,)
-    return type(f"SVF{plain.__name__}", bases, {"_classes": (variant, plain)})
+    # Under a toolbox's ABCMeta the module would be abc, which counts as a stranger's code.
+    attributes = {"_classes": (variant, plain), "__module__": __name__}
+    return type(f"SVF{plain.__name__}", bases, attributes)
 
 
 def _blank(variant: Any, plain: Any) -> nn.Module:

@@ -8,7 +8,9 @@ import pytest
 import torch
 
 from benchmarks import jobs, rows, table
+from benchmarks.spcl_step import ReferenceSpCL
 from mmext.compat import IS_RECENT_TORCH
+from tests.helpers import assert_all_get_gradients
 
 
 @pytest.fixture
@@ -54,6 +56,12 @@ def test_the_table_has_each_column_and_outlives_a_failure(session, monkeypatch, 
 @pytest.mark.parametrize("ours", [False, True])
 def test_the_other_steps_run(session, tmp_path, row, ours):
     assert rows.cell(row, ours, False, True, tmp_path, True, "cpu")["ms"] > 0
+
+
+def test_the_re_id_reference_trains_its_whole_backbone():
+    model = ReferenceSpCL("resnet18.tv_in1k", rows=34)
+    model(torch.randn(4, 3, 32, 16), torch.arange(4)).backward()
+    assert_all_get_gradients(model)
 
 
 def test_the_check_tells_a_wrong_step_from_a_right_one(session, monkeypatch):

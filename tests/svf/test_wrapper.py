@@ -14,6 +14,7 @@ from mmseg.registry import MODELS
 from torch.testing import assert_close
 
 import mmext_svf.plugin  # noqa: F401
+from mmext.engine.static_steps import foreign_code
 from mmext.io.weights import WeightMismatchError, read_weights, under_prefix
 from mmext_svf import merge_svf
 from tests.helpers import assert_all_get_gradients, assert_same_tensors
@@ -243,3 +244,7 @@ def test_pspnet_under_mmengines_own_runner(tmp_path, scenes):
 
     assert_same_tensors(run(resume=True).train().cpu().state_dict(), saved)
     assert run(load_from=str(tmp_path / "epoch_1.pth")).test()["aAcc"] == trained.test()["aAcc"]
+
+
+def test_a_wrapped_toolbox_backbone_may_be_captured():
+    assert foreign_code(MODELS.build(dict(type="SVFBackbone", backbone=RESNET))) is None
