@@ -305,7 +305,7 @@ class FewShotInferencer(Inferencer):
         if not self._matching_size:
             return Predictor(model, self.pipeline[0], normalise, replica.mixed)
         encoder = Encoder(model.backbone, normalise, self._matching_size, replica.mixed)
-        return Matcher(encoder, self._refiner)
+        return Matcher(encoder, self._refiner, self._sam.outline if self._sam else None)
 
     def _learn(self, examples: SupportSet, reader: Reader, tile: int | None) -> list[Any]:
         names, supports = self.class_names(examples), examples.supports(reader)

@@ -1,10 +1,11 @@
 """The middle stage of segmenting by examples: from features and labels to scores.
 
-It runs no network, so a new example costs milliseconds on features that are kept.
+It runs no network, so on features that are kept a new example costs milliseconds.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -13,13 +14,18 @@ from torch.nn import functional as F
 
 from mmext.data.masks import IGNORE
 from mmext_svf.core.drawing import Scores
-from mmext_svf.core.features import resized
+from mmext_svf.core.features import cells_of, resized
+from mmext_svf.core.presence import Evidence
 
-_PENALTY = 0.02
-_LIKENESS = 0.14
+_PENALTY = 0.015  # for one example
+_POSITION_PENALTY = 0.05
+_TEMPERATURE = 0.14  # of the mean distance between an image's cells
 _ROUNDS = 3
-_CUT = 0.6
-_SHARPNESS = 10
+_CUT = 0.1, 0.45  # a score, plus a share of the image's best
+_SHARPNESS = 15
+_KEPT_INSIDE, _KEPT_OUTSIDE = 512, 4096
+_HELD_OUT = 8
+_MARGIN = 0.5  # in log-odds
 
 
 @dataclass(frozen=True)
@@ -28,22 +34,24 @@ class Example:
 
     Attributes:
         features: (C, h, w) from an ``Encoder``.
-        inside: (h, w): the share of each cell that shows the class.
-        known: (h, w): the share that is known to show it or not to.
+        inside: (h * w,) the share of each cell that shows the class.
+        known: (h * w,) the share that is known to show it or not to.
+        background: (h * w,) the share that is known to show no class at all.
     """
 
     features: Tensor
     inside: Tensor
     known: Tensor
+    background: Tensor
 
     @classmethod
     def of(cls, features: Tensor, mask: np.ndarray) -> "Example":
-        """``mask`` has any size, and holds 1 for the class, 0 for anything else and ``IGNORE``."""
-        inside, known = (
-            torch.from_numpy(resized(part.astype(np.float32), *features.shape[1:])).to(features)
-            for part in (mask == 1, mask != IGNORE)
+        """``mask`` has any size. It is 1 on the class, 2 on its rivals, or else 0 or ``IGNORE``."""
+        shares = (
+            torch.from_numpy(resized(part.astype(np.float32), *features.shape[1:]))
+            for part in (mask == 1, mask != IGNORE, mask == 0)
         )
-        return cls(features, inside, known)
+        return cls(features, *(share.flatten().to(features) for share in shares))
 
 
 @dataclass(frozen=True)
@@ -52,40 +60,96 @@ class Concept:
 
     Attributes:
         weight: (C,) gives its own cells a score of 1 on average, and others about 0.
-        prototype: (C,) its cells' mean direction.
+        doubt: The log-odds that its presence loses, so that its negative examples count as absent.
     """
 
     weight: Tensor
-    prototype: Tensor
+    evidence: Evidence
+    doubt: float = 0.0
 
 
-def learn(examples: Sequence[Example]) -> Concept:
-    """Fit a ridge regression from the cells' features to their share of the class."""
-    cells = torch.cat([_cells(example.features) for example in examples])
-    inside = torch.cat([example.inside.flatten() for example in examples])
-    known = torch.cat([example.known.flatten() for example in examples])
-    mean = inside @ cells / inside.sum()
-    moments = cells.T @ (cells * known[:, None]) / known.sum()
-    moments.diagonal().add_(_PENALTY)
-    weight = torch.linalg.solve(moments, mean)
-    return Concept(weight / (weight @ mean), F.normalize(mean, dim=0))
+def learn(examples: Sequence[Example], positions: Tensor) -> Concept:
+    """Fit a ridge regression from the cells' features to their share of the class.
+
+    Some example must show the class. Those that do not are negatives.
+
+    Args:
+        positions: From ``Encoder.positions``.
+    """
+    examples = [example for example in examples if example.known.any()]
+    moments = sum(map(_moments, examples))
+    negatives = [e for e in examples if e.background.any() and not e.inside.any()]
+    concept = _fit(examples, moments, positions)
+    # Each is judged by a fit to the others, as a query would be. A mislabelled one is outvoted.
+    found = []
+    for negative in negatives[:: len(negatives) // _HELD_OUT + 1]:
+        others = [example for example in examples if example is not negative]
+        held_out = _fit(others, moments - _moments(negative), positions)
+        cells = cells_of(negative.features)
+        unclaimed = negative.background > 0.5
+        found.append(float(held_out.evidence(cells, cells @ held_out.weight, unclaimed)))
+    return replace(concept, doubt=max(float(np.quantile(found, 0.8)) + _MARGIN, 0) if found else 0)
 
 
 def score(features: Tensor, concepts: Sequence[Concept]) -> Scores:
     """Score one image's (C, h, w) features for classes that compete for its cells."""
-    cells = _cells(features)
+    cells = cells_of(features)
     raw = cells @ torch.stack([concept.weight for concept in concepts], 1)
-    likeness = cells @ torch.stack([concept.prototype for concept in concepts], 1)
+    winners = raw.argmax(1)
+    presence = [
+        concept.evidence(cells, raw[:, i], winners == i) - concept.doubt
+        for i, concept in enumerate(concepts)
+    ]
+    logits = _logits(_spread(raw, cells))
+    return Scores(logits.T.unflatten(1, features.shape[1:]).cpu(), torch.stack(presence).cpu())
+
+
+def _moments(example: Example) -> Tensor:
+    cells = cells_of(example.features)
+    return cells.T @ (cells * example.known[:, None])
+
+
+def _fit(examples: Sequence[Example], moments: Tensor, positions: Tensor) -> Concept:
+    cells = torch.cat([cells_of(example.features) for example in examples])
+    inside = torch.cat([example.inside for example in examples])
+    known = torch.cat([example.known for example in examples])
+    mean = inside @ cells / inside.sum()
+    matrix = moments / known.sum() + _POSITION_PENALTY * positions.T @ positions
+    shots = sum(bool(example.inside.any()) for example in examples)
+    matrix.diagonal().add_(_PENALTY / math.sqrt(shots))
+    weight = torch.linalg.solve(matrix, mean)
+    weight = weight / (weight @ mean)
+    scenes = torch.stack([example.features.mean((1, 2)) for example in examples])
+    prototype = F.normalize(mean - positions @ mean @ positions, dim=0)
+    own = _some(cells, inside > inside.max() / 2, _KEPT_INSIDE)
+    others = _some(cells, (inside == 0) & (known > 0.5), _KEPT_OUTSIDE)
+    peak = (own @ weight).max()
+    return Concept(weight, Evidence(prototype, own, others, F.normalize(scenes), peak, shots))
+
+
+def _some(cells: Tensor, chosen: Tensor, most: int) -> Tensor:
+    rows = chosen.nonzero()[:, 0]
+    return cells[rows[:: len(rows) // most + 1]]
+
+
+def _spread(scores: Tensor, cells: Tensor) -> Tensor:
+    """Average (cells, K) scores over like cells, so that an object's parts score alike.
+
+    Likeness is relative to the image's variety. Otherwise all cells of a micrograph would merge.
+    """
     similarity = cells @ cells.T
-    mixing = (similarity / (_LIKENESS * (1 - similarity.mean()).clamp_min(1e-3))).softmax(1)
-    smooth = raw
+    mixing = (similarity / (_TEMPERATURE * (1 - similarity.mean()).clamp_min(1e-3))).softmax(1)
     for _ in range(_ROUNDS):
-        smooth = mixing @ smooth
-    logits = _SHARPNESS * (smooth / smooth.amax(0).clamp_min(1e-3) - _CUT)
-    evidence = likeness.amax(0).clamp_min(1e-3) * raw.amax(0).clamp_min(1e-3)
-    presence = 4 * (evidence / 0.25).log()
-    return Scores(logits.T.unflatten(1, features.shape[1:]).cpu(), presence.cpu())
+        scores = mixing @ scores
+    return scores
 
 
-def _cells(features: Tensor) -> Tensor:
-    return features.flatten(1).T
+def _logits(scores: Tensor) -> Tensor:
+    """Cut each class by its own best score. Of those that claim a cell, the highest has it."""
+    floor, share = _CUT
+    best = scores.amax(0).clamp_min(floor)
+    logits = _SHARPNESS * ((scores - floor) / best - share)
+    strengths = scores / best.sqrt()  # or a thin class, whose scores are low, would never win
+    top, winner = strengths.where(logits > 0, -math.inf).max(1, keepdim=True)
+    behind = logits.gather(1, winner) - _SHARPNESS * (top - strengths).abs()
+    return logits.where(top.isinf(), logits.minimum(behind))

@@ -10,8 +10,8 @@ from mmext_svf.core.features import resized
 from mmext_svf.core.tiles import side_of
 
 _SIDE = 192
-_DILATIONS = (1, 2, 4, 8)
-_ROUNDS = 10
+_DILATIONS = (1, 3, 9)
+_ROUNDS = 14
 _COLOUR_SCALE = 2.0  # in Lab
 
 
@@ -32,7 +32,9 @@ def follow_colours(probabilities: Tensor, image: np.ndarray) -> Tensor:
         others, planes = _neighbours(planes), torch.zeros_like(planes)
         for weight, other in zip(weights, others, strict=True):
             planes.addcmul_(weight, other)
-    return planes
+    # Averaging drains a small object into its surroundings, which must not erase it.
+    peaks = probabilities.amax((1, 2), keepdim=True)
+    return planes * (peaks / planes.amax((1, 2), keepdim=True).clamp_min(1e-6))
 
 
 def _neighbours(planes: Tensor) -> list[Tensor]:

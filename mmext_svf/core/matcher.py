@@ -1,8 +1,8 @@
 """Segmenting by examples with no training. It joins the stages: features, concepts and drawing."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from statistics import median
 
@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 from tqdm import tqdm
 
+from mmext.data.masks import IGNORE
 from mmext_svf.core.concepts import Concept, Example, learn, score
 from mmext_svf.core.drawing import THRESHOLD, Refiner, Scores, Segmentation, Survey, draw
 from mmext_svf.core.edges import follow_colours
@@ -18,11 +19,15 @@ from mmext_svf.core.predictor import EmptyMask
 from mmext_svf.core.supports import Support, classes_in, largest_share, thickness
 from mmext_svf.core.tiles import LEAST_ZOOM, Region, cut, side_of
 
-SIZE = 392
+SIZE = 420
 
+_SUPPORT_DETAIL = 1.6  # a support is encoded once, so below SIZE it keeps more detail than queries
+_LEAST_TILE = 512  # pixels; smaller ones cost time and show no more detail
+_TILE_SLACK = 1.25  # objects are still found when they are smaller by this much
 _CELLS_ACROSS = 2.5  # an object should be this thick
 _TILES_PER_CLASS = 4  # of one support
 _CLEARLY_SEEN = 0.03  # of an image
+_LEAST_FILL = 0.15  # of a box
 
 
 @dataclass(frozen=True)
@@ -41,10 +46,15 @@ class Learned:
 
 @dataclass(frozen=True)
 class Matcher:
-    """Takes (H, W, 3) 8-bit BGR arrays of any size. It has no state, so threads may share it."""
+    """Takes (H, W, 3) 8-bit BGR arrays of any size. It has no state, so threads may share it.
+
+    Attributes:
+        outline: Finds the objects in an image's filled boxes. Default: by their features.
+    """
 
     encoder: Encoder
     refine: Refiner = follow_colours
+    outline: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
 
     def encode(self, examples: Iterable[tuple[np.ndarray, np.ndarray]]) -> Learned:
         """Learn one class from images with their (H, W) 8-bit masks, in which 1 is foreground."""
@@ -72,12 +82,15 @@ class Matcher:
         """
         scales = self._scales(supports, count)
         tile = min(side for side, _ in scales) if tile is None else tile
-        examples = defaultdict(list)
+        examples, positions = defaultdict(list), self.encoder.positions()
         for support in tqdm(supports, "Supports", delay=2, leave=False):
-            for features, labels in self._views(support, tile):
+            for features, labels in self._views(support, tile, positions):
                 for label in range(1, count + 1):
                     examples[label].append(Example.of(features, support.mask(labels, label)))
-        return [Learned(learn(examples[i]), *scale) for i, scale in enumerate(scales, 1)]
+        return [
+            Learned(learn(examples[label], positions), *scale)
+            for label, scale in enumerate(scales, 1)
+        ]
 
     def survey(
         self, images: Sequence[np.ndarray], classes: Sequence[Learned], tile: float | None = None
@@ -96,8 +109,8 @@ class Matcher:
 
     def _scales(self, supports: Sequence[Support], count: int) -> list[tuple[float, float | None]]:
         """Return each class's ``tile`` and ``share``."""
-        size, found = self.encoder.size, defaultdict(list)
-        cells = size / cell_side(self.encoder.backbone)
+        least, found = max(self.encoder.size, _LEAST_TILE), defaultdict(list)
+        cells = self.encoder.size / cell_side(self.encoder.backbone)
         for support in supports:
             labels = support.labels()
             for label in classes_in(labels):
@@ -109,22 +122,34 @@ class Matcher:
             if label not in found:
                 raise EmptyMask(label - 1)
             side, tile, share = map(median, zip(*found[label], strict=True))
-            # A smaller tile would be enlarged, which costs time and shows no more detail.
-            tile = max(tile, size)
-            is_tiled = side >= LEAST_ZOOM * max(tile, 1.25 * size)
-            scales.append((tile, None) if is_tiled else (max(side, 1.25 * size), share))
+            tile = max(tile, least)
+            is_tiled = side >= LEAST_ZOOM * tile
+            scales.append((tile, None) if is_tiled else (max(_TILE_SLACK * side, least), share))
         return scales
 
-    def _views(self, support: Support, tile: float) -> Iterator[tuple[Tensor, np.ndarray]]:
+    def _views(
+        self, support: Support, tile: float, positions: Tensor
+    ) -> Iterator[tuple[Tensor, np.ndarray]]:
         """Yield the features and labels of the whole image, and of its most telling tiles."""
-        image, labels = support.image(), support.labels()
-        for region in [cut(image.shape, None)[0].region, *_telling(labels, tile)]:
-            features, part = self.encoder(image[region]), labels[region]
-            yield features, self._outlined(image[region], features, part) if support.boxed else part
+        image, labels, size = support.image(), support.labels(), self.encoder.size
+        encoder = replace(self.encoder, size=max(size, min(round(_SUPPORT_DETAIL * size), SIZE)))
+        for region in [np.s_[:, :], *_telling(labels, tile)]:
+            features, part = encoder(image[region]), labels[region].copy()
+            for label in classes_in(part) if support.boxed else ():
+                filled = part == label
+                kept = self._outlined(image[region], features, filled, positions)
+                if kept.sum() >= _LEAST_FILL * filled.sum():
+                    part[filled & ~kept] = IGNORE
+            yield features, part
 
-    def _outlined(self, image: np.ndarray, features: Tensor, boxes: np.ndarray) -> np.ndarray:
-        """Keep of filled boxes what differs from their surroundings, and ignore the rest."""
-        return boxes
+    def _outlined(
+        self, image: np.ndarray, features: Tensor, filled: np.ndarray, positions: Tensor
+    ) -> np.ndarray:
+        """A box's corners look like what is around it, and so they score low in its own image."""
+        if self.outline:
+            return self.outline(image, filled)
+        rough = learn([Example.of(features, filled.view(np.uint8))], positions)
+        return filled & (draw(image, Survey(score(features, [rough])), 0).labels > 0)
 
 
 def _telling(labels: np.ndarray, side: float) -> list[Region]:

@@ -16,6 +16,10 @@ from mmext_svf.core.features import resized
 SAM = "facebook/sam2.1-hiera-tiny"
 SIDE = 512
 
+_BOXES, _POINTS, _MOST_OUTLINED = 4, 8, 64
+_ON_CLASS, _SHARPNESS = 0.6, 15  # a mask counts from this mean probability
+_OWN_SAY = 0.45
+
 
 class Sam:
     """Threads may share it.
@@ -57,8 +61,49 @@ class Sam:
         return output.pred_masks[0].cpu(), output.iou_scores[0].cpu()
 
     def __call__(self, probabilities: Tensor, image: np.ndarray) -> Tensor:
-        """Redraw (K, h, w) probabilities."""
-        return follow_colours(probabilities, image)
+        """Redraw (K, h, w) probabilities with the masks that lie mostly on each class.
+
+        The probabilities keep a say, so that what no prompt reaches is not lost.
+        """
+        embedding, redrawn = self.embed(image), []
+        for plane in follow_colours(probabilities, image):
+            soft = resized(plane.numpy(), self.side // 4, self.side // 4)
+            marked = (soft > soft.max() / 2).view(np.uint8)
+            found = (self.masks(embedding, p)[0] for p in (_boxes(marked), _points(marked)))
+            masks = torch.cat([logits.flatten(0, 1) for logits in found]).sigmoid()
+            on_class = (masks * torch.from_numpy(soft)).sum((1, 2)) / masks.sum((1, 2))
+            trust = torch.sigmoid(_SHARPNESS * (on_class - _ON_CLASS))
+            united = (masks * trust[:, None, None]).amax(0)
+            size = [max(side, len(soft)) for side in plane.shape]
+            both = (torch.from_numpy(resized(x.numpy(), *size)) for x in (united, plane))
+            redrawn.append(torch.lerp(*both, _OWN_SAY))
+        return torch.stack(redrawn)
+
+    def outline(self, image: np.ndarray, filled: np.ndarray) -> np.ndarray:
+        """Return the objects inside a boolean mask's filled boxes."""
+        boxes = _boxes(filled.view(np.uint8), _MOST_OUTLINED)
+        logits, quality = self.masks(self.embed(image), boxes)
+        best = logits[range(len(boxes)), quality.argmax(1)].amax(0)
+        return filled & (resized(best.numpy(), *filled.shape) > 0)
+
+
+def _boxes(mask: np.ndarray, most: int = _BOXES) -> Tensor:
+    """Return the boxes of the largest regions, as prompts."""
+    regions = cv2.connectedComponentsWithStats(mask)[2][1:]
+    left, top, width, height, _ = regions[np.argsort(-regions[:, cv2.CC_STAT_AREA])[:most]].T
+    corners = np.stack([left, top, left + width, top + height], 1)
+    return torch.from_numpy(corners / np.tile(mask.shape[::-1], 2))
+
+
+def _points(mask: np.ndarray) -> Tensor:
+    """Return points that lie deep in a mask and far from each other, as prompts."""
+    depths = cv2.distanceTransform(np.pad(mask, 1), cv2.DIST_L2, 3)[1:-1, 1:-1][mask > 0]
+    places = np.argwhere(mask)[:, ::-1]
+    chosen, gaps = [], np.full(len(places), float(sum(mask.shape)))
+    for _ in range(_POINTS):
+        chosen.append(places[(np.sqrt(depths) * gaps).argmax()])
+        gaps = np.minimum(gaps, np.linalg.norm(places - chosen[-1], axis=1))
+    return torch.from_numpy((np.array(chosen) + 0.5) / mask.shape[::-1])
 
 
 def _load(name: str, side: int) -> torch.nn.Module:

@@ -36,12 +36,10 @@ class Support:
         return cls(lambda: image, lambda: labels, "A mask")
 
     def mask(self, labels: np.ndarray, label: int) -> np.ndarray:
-        """Return what some of its ``labels`` say of one class: 1, 0 or ``IGNORE``."""
-        mask = (labels == label).astype(np.uint8)
-        mask[labels == IGNORE] = IGNORE
-        if self.only not in (0, label):
-            mask[labels == 0] = IGNORE
-        return mask
+        """Return what some of its ``labels`` say of one class, as ``Example.of`` takes it."""
+        table = np.full(256, 2, np.uint8)
+        table[[0, label, IGNORE]] = 0 if self.only in (0, label) else IGNORE, 1, IGNORE
+        return cv2.LUT(labels, table)
 
 
 def classes_in(labels: np.ndarray) -> list[int]:
