@@ -2,6 +2,7 @@
 
 import threading
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor
