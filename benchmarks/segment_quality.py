@@ -13,7 +13,6 @@ import typer
 from benchmarks.segment_episodes import NEGATIVES, Episode, Episodes
 from benchmarks.segment_models import matcher, ridge
 from mmext.data.masks import IGNORE
-from mmext_svf.core.drawing import THRESHOLD
 from mmext_svf.core.supports import Support
 
 RUNS: dict[str, tuple[dict[str, Any] | None, int, int]] = {  # options, shots and negatives
@@ -37,9 +36,11 @@ def boundary(mask: np.ndarray) -> np.ndarray:
     return mask & (inner == 0)
 
 
-def overlaps(found: np.ndarray, truth: np.ndarray) -> list[int]:
+def overlaps(found: np.ndarray, truth: np.ndarray, edges: bool = True) -> list[int]:
     """Count the intersection and the union of two masks, and then those of their boundaries."""
-    pairs = (found, truth == 1), (boundary(found), boundary(truth == 1))
+    pairs = [(found, truth == 1)]
+    if edges:
+        pairs.append((boundary(found), boundary(truth == 1)))
     counted = (part & (truth != IGNORE) for a, b in pairs for part in (a & b, a | b))
     return list(map(np.count_nonzero, counted))
 
@@ -68,7 +69,7 @@ def measure(predictor: Any, data: Episodes, run: str) -> list[float]:
         empty.append(not result.labels.any())
         errors.append(1 - result.presence[0])
         if episode.absent is not None:
-            result = predictor.segment(data.image(episode.absent), classes, THRESHOLD)
+            result = predictor.segment(data.image(episode.absent), classes)
             marked.append(result.labels.any())
             errors.append(result.presence[0])
     sums = np.array([np.sum(rows, 0) for rows in counts.values()])

@@ -4,6 +4,7 @@ import copy
 import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +37,9 @@ from mmext_svf.core.heads import BAM, Baseline, PFENet
 from mmext_svf.core.matcher import SIZE, Matcher
 from mmext_svf.core.matching import AveragePool, resize
 from mmext_svf.core.predictor import EmptyMask, Predictor
+from mmext_svf.core.reference import Reference
 from mmext_svf.core.ridge import RidgeHead
-from mmext_svf.core.sam import SAM, Sam
+from mmext_svf.core.sam import SAM, Sam, side_for
 from mmext_svf.core.segmentor import Segmentor
 from mmext_svf.core.supports import Support, classes_in
 from mmext_svf.core.tiles import side_of
@@ -115,13 +117,14 @@ class FewShotInferencer(Inferencer):
             raise ValueError(f"size is in pixels, and must be at least {_LEAST_SIZE}; got {size}.")
         if backbone and Path(backbone).expanduser().exists():
             weights, backbone = Path(backbone).expanduser(), None
-        self._backbone_name, self._matching_size = backbone, None
+        self._backbone_name, self._matching_size = backbone, 0
         if matches:
             self._matching_size = size or round(side_of(pair(overrides.pop("size", SIZE))))
         elif size:
             overrides["size"] = size
         super().__init__(weights, config, device, overrides, precision, checkpoint=checkpoint)
-        self._sam = Sam(self.device, SAM if refine is True else refine) if refine else None
+        name, side = SAM if refine is True else refine, side_for(self._matching_size or size)
+        self._sam = Sam(self.device, name, side) if name else None
 
     @property
     def predictor(self) -> Any:
@@ -304,8 +307,16 @@ class FewShotInferencer(Inferencer):
             return FittedPredictor(model, normalise, self._refiner, replica.mixed)
         if not self._matching_size:
             return Predictor(model, self.pipeline[0], normalise, replica.mixed)
-        encoder = Encoder(model.backbone, normalise, self._matching_size, replica.mixed)
-        return Matcher(encoder, self._refiner, self._sam.outline if self._sam else None)
+        outline = self._sam.outline if self._sam else None
+        return Matcher(self._encoder(replica), self._reference, self._refiner, outline)
+
+    def _encoder(self, replica: Replica) -> Encoder:
+        normalise = replica.preprocessor.normalise
+        return Encoder(replica.model.backbone, normalise, self._matching_size, replica.mixed)
+
+    @cached_property
+    def _reference(self) -> Reference:
+        return Reference.of(self._encoder(self.replica))
 
     def _learn(self, examples: SupportSet, reader: Reader, tile: int | None) -> list[Any]:
         names, supports = self.class_names(examples), examples.supports(reader)

@@ -16,6 +16,7 @@ from mmext.data.masks import IGNORE
 from mmext_svf.core.drawing import Scores
 from mmext_svf.core.features import cells_of, resized
 from mmext_svf.core.presence import Evidence
+from mmext_svf.core.reference import Reference, directed
 
 _PENALTY = 0.015  # for one example
 _POSITION_PENALTY = 0.05
@@ -68,23 +69,20 @@ class Concept:
     doubt: float = 0.0
 
 
-def learn(examples: Sequence[Example], positions: Tensor) -> Concept:
+def learn(examples: Sequence[Example], reference: Reference) -> Concept:
     """Fit a ridge regression from the cells' features to their share of the class.
 
     Some example must show the class. Those that do not are negatives.
-
-    Args:
-        positions: From ``Encoder.positions``.
     """
     examples = [example for example in examples if example.known.any()]
     moments = sum(map(_moments, examples))
     negatives = [e for e in examples if e.background.any() and not e.inside.any()]
-    concept = _fit(examples, moments, positions)
+    concept = _fit(examples, moments, reference)
     # Each is judged by a fit to the others, as a query would be. A mislabelled one is outvoted.
     found = []
     for negative in negatives[:: len(negatives) // _HELD_OUT + 1]:
         others = [example for example in examples if example is not negative]
-        held_out = _fit(others, moments - _moments(negative), positions)
+        held_out = _fit(others, moments - _moments(negative), reference)
         cells = cells_of(negative.features)
         unclaimed = negative.background > 0.5
         found.append(float(held_out.evidence(cells, cells @ held_out.weight, unclaimed)))
@@ -109,22 +107,22 @@ def _moments(example: Example) -> Tensor:
     return cells.T @ (cells * example.known[:, None])
 
 
-def _fit(examples: Sequence[Example], moments: Tensor, positions: Tensor) -> Concept:
+def _fit(examples: Sequence[Example], moments: Tensor, reference: Reference) -> Concept:
     cells = torch.cat([cells_of(example.features) for example in examples])
     inside = torch.cat([example.inside for example in examples])
     known = torch.cat([example.known for example in examples])
-    mean = inside @ cells / inside.sum()
+    mean, positions = inside @ cells / inside.sum(), reference.positions
     matrix = moments / known.sum() + _POSITION_PENALTY * positions.T @ positions
     shots = sum(bool(example.inside.any()) for example in examples)
     matrix.diagonal().add_(_PENALTY / math.sqrt(shots))
     weight = torch.linalg.solve(matrix, mean)
     weight = weight / (weight @ mean)
     scenes = torch.stack([example.features.mean((1, 2)) for example in examples])
-    prototype = F.normalize(mean - positions @ mean @ positions, dim=0)
     own = _some(cells, inside > inside.max() / 2, _KEPT_INSIDE)
     others = _some(cells, (inside == 0) & (known > 0.5), _KEPT_OUTSIDE)
     peak = (own @ weight).max()
-    return Concept(weight, Evidence(prototype, own, others, F.normalize(scenes), peak, shots))
+    prototype, scenes = directed(mean, positions), F.normalize(scenes)
+    return Concept(weight, Evidence(prototype, own, others, scenes, peak, shots, reference.chance))
 
 
 def _some(cells: Tensor, chosen: Tensor, most: int) -> Tensor:

@@ -15,8 +15,6 @@ from torch.nn import functional as F
 from mmext.backbones.vit import ViTBackbone
 from mmext.kernels import fast_linears
 
-_POSITIONS = 16
-
 
 def patch_features(backbone: nn.Module, inputs: Tensor) -> Tensor:
     """Return (N, C, h, w) unit features of normalised images. The cells tile each image.
@@ -85,16 +83,6 @@ class Encoder:
                 maps = self.run(patch_features, self.backbone, batch)
             features.update(zip(members, maps, strict=True))
         return [features[i] for i in range(len(images))]
-
-    def positions(self) -> Tensor:
-        """Return (N, C) orthonormal directions that tell where a cell is, and not what it shows.
-
-        They are those in which the cells of a black image differ most.
-        """
-        features = self(np.zeros((3, 4, 3), np.uint8))
-        cells = cells_of(features).cpu()
-        directions = torch.linalg.svd(cells - cells.mean(0), full_matrices=False).Vh
-        return directions[: min(_POSITIONS, cells.shape[1] // 24, len(cells) // 4)].to(features)
 
     def prepare(self, image: np.ndarray) -> Tensor:
         """Return the backbone's (1, 3, H, W) input."""

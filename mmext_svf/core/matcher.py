@@ -16,6 +16,7 @@ from mmext_svf.core.drawing import THRESHOLD, Refiner, Scores, Segmentation, Sur
 from mmext_svf.core.edges import follow_colours
 from mmext_svf.core.features import Encoder, cell_side
 from mmext_svf.core.predictor import EmptyMask
+from mmext_svf.core.reference import Reference
 from mmext_svf.core.supports import Support, classes_in, largest_share, thickness
 from mmext_svf.core.tiles import LEAST_ZOOM, Region, cut, side_of
 
@@ -46,13 +47,14 @@ class Learned:
 
 @dataclass(frozen=True)
 class Matcher:
-    """Takes (H, W, 3) 8-bit BGR arrays of any size. It has no state, so threads may share it.
+    """Takes (H, W, 3) 8-bit BGR arrays of any size. Threads may share it.
 
     Attributes:
         outline: Finds the objects in an image's filled boxes. Default: by their features.
     """
 
     encoder: Encoder
+    reference: Reference
     refine: Refiner = follow_colours
     outline: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
 
@@ -82,13 +84,13 @@ class Matcher:
         """
         scales = self._scales(supports, count)
         tile = min(side for side, _ in scales) if tile is None else tile
-        examples, positions = defaultdict(list), self.encoder.positions()
+        examples = defaultdict(list)
         for support in tqdm(supports, "Supports", delay=2, leave=False):
-            for features, labels in self._views(support, tile, positions):
+            for features, labels in self._views(support, tile):
                 for label in range(1, count + 1):
                     examples[label].append(Example.of(features, support.mask(labels, label)))
         return [
-            Learned(learn(examples[label], positions), *scale)
+            Learned(learn(examples[label], self.reference), *scale)
             for label, scale in enumerate(scales, 1)
         ]
 
@@ -127,9 +129,7 @@ class Matcher:
             scales.append((tile, None) if is_tiled else (max(_TILE_SLACK * side, least), share))
         return scales
 
-    def _views(
-        self, support: Support, tile: float, positions: Tensor
-    ) -> Iterator[tuple[Tensor, np.ndarray]]:
+    def _views(self, support: Support, tile: float) -> Iterator[tuple[Tensor, np.ndarray]]:
         """Yield the features and labels of the whole image, and of its most telling tiles."""
         image, labels, size = support.image(), support.labels(), self.encoder.size
         encoder = replace(self.encoder, size=max(size, min(round(_SUPPORT_DETAIL * size), SIZE)))
@@ -137,18 +137,16 @@ class Matcher:
             features, part = encoder(image[region]), labels[region].copy()
             for label in classes_in(part) if support.boxed else ():
                 filled = part == label
-                kept = self._outlined(image[region], features, filled, positions)
+                kept = self._outlined(image[region], features, filled)
                 if kept.sum() >= _LEAST_FILL * filled.sum():
                     part[filled & ~kept] = IGNORE
             yield features, part
 
-    def _outlined(
-        self, image: np.ndarray, features: Tensor, filled: np.ndarray, positions: Tensor
-    ) -> np.ndarray:
+    def _outlined(self, image: np.ndarray, features: Tensor, filled: np.ndarray) -> np.ndarray:
         """A box's corners look like what is around it, and so they score low in its own image."""
         if self.outline:
             return self.outline(image, filled)
-        rough = learn([Example.of(features, filled.view(np.uint8))], positions)
+        rough = learn([Example.of(features, filled.view(np.uint8))], self.reference)
         return filled & (draw(image, Survey(score(features, [rough])), 0).labels > 0)
 
 

@@ -6,6 +6,8 @@ import cv2
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from mmext_svf.core.reference import shipped_file
+
 # matplotlib's tab20, the strong colours first
 _COLOURS = bytes.fromhex(
     "1f77b4 ff7f0e 2ca02c d62728 9467bd 8c564b e377c2 7f7f7f bcbd22 17becf "
@@ -16,6 +18,7 @@ PALETTE = np.frombuffer(bytes(3) + 13 * _COLOURS, np.uint8).reshape(-1, 3)[:256]
 _BAND = 2**20  # pixels that are tinted at once
 _JPEG_SIDE = 60_000  # and room for the legend
 _TEXT_HEIGHTS = 12, 96
+_FONT = "matplotlib", "mpl-data/fonts/ttf/DejaVuSans.ttf"  # Pillow's own has few letters
 
 
 def with_legend(
@@ -44,7 +47,7 @@ def with_legend(
 def _legend(entries: Sequence[tuple[int, str]], width: int) -> Image.Image:
     """Flow the entries into lines of ``width``, or of the longest entry."""
     height = int(np.clip(width / 45, *_TEXT_HEIGHTS))
-    font, line = ImageFont.load_default(height), round(1.5 * height)
+    font, line = ImageFont.truetype(str(shipped_file(*_FONT)), height), round(1.5 * height)
     lengths = [round(font.getlength(text)) + 2 * line for _, text in entries]
     width = max([width, *lengths])
     places, left, top = [], 0, 0

@@ -1,10 +1,13 @@
 """Whether an image shows a class at all.
 
-The weights below were fitted for DINOv2-S, on episodes with and without the class.
+The weights below were fitted for DINOv2-S, on episodes with and without the class. Another
+backbone's likeness counts from its own chance level. Where that is high, a class rises less far
+above it, so the rise is stretched.
 """
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -12,6 +15,8 @@ from torch.nn import functional as F
 _LIKENESS_WEIGHT, _EVEN_LIKENESS, _GROWTH_WITH_SHOTS = 5.7, 0.342, 0.06
 _PEAK_WEIGHT, _NEARNESS_WEIGHT, _CONTRAST_BIAS = 3.0, 4.0, 1.7
 _SAME_SCENE, _SCENE_WEIGHT = 0.2, 20.0
+_USUAL_CHANCE = 0.073
+_STRETCH_BY_CHANCE = (0.12, 0.25), (1.0, 2.7)  # the second is from DINO and a ResNet
 _BEST_CELLS = 3
 _MOST_SHOTS = 10
 _SMALL = 0.02
@@ -28,6 +33,7 @@ class Evidence:
         scenes: (examples, C) the mean of each.
         peak: The best score of a cell of the examples.
         shots: How many examples show the class.
+        chance: See ``Reference``.
     """
 
     prototype: Tensor
@@ -36,6 +42,7 @@ class Evidence:
     scenes: Tensor
     peak: Tensor
     shots: int
+    chance: float
 
     def __call__(self, cells: Tensor, scores: Tensor, eligible: Tensor) -> Tensor:
         """Return the log-odds that an image shows the class. Two tests must both pass.
@@ -48,7 +55,9 @@ class Evidence:
             scores: (N,) the ridge's.
             eligible: (N,) the cells that no other class has won.
         """
-        likeness, scores = (x.where(eligible, 0) for x in (cells @ self.prototype, scores))
+        stretch = float(np.interp(self.chance, *_STRETCH_BY_CHANCE))
+        likeness = _USUAL_CHANCE + stretch * (cells @ self.prototype - self.chance)
+        likeness, scores = likeness.where(eligible, 0), scores.where(eligible, 0)
         count = min(_BEST_CELLS, len(cells))
         # A mean of several examples is more like anything than one example is.
         even = _EVEN_LIKENESS * min(self.shots, _MOST_SHOTS) ** _GROWTH_WITH_SHOTS
@@ -59,7 +68,7 @@ class Evidence:
         if len(self.outside):
             near, far = (_distance(cells[best], kept) for kept in (self.inside, self.outside))
             stands_out += _NEARNESS_WEIGHT * _log((far / near).mean())
-        novelty = _distance(F.normalize(cells.mean(0, keepdim=True)), self.scenes)[0]
+        novelty = stretch * _distance(F.normalize(cells.mean(0, keepdim=True)), self.scenes)[0]
         return resembles.minimum(stands_out + _SCENE_WEIGHT * (novelty - _SAME_SCENE).relu())
 
 

@@ -15,11 +15,16 @@ from mmext_svf.core.edges import follow_colours
 from mmext_svf.core.features import resized
 
 SAM = "facebook/sam2.1-hiera-tiny"
-SIDE = 512
 
+_HALF_SIDE = 512
 _BOXES, _POINTS, _MOST_OUTLINED = 4, 8, 64
 _ON_CLASS, _SHARPNESS = 0.6, 15  # a mask counts from this mean probability
 _OWN_SAY = 0.45
+
+
+def side_for(size: int | None) -> int:
+    """SAM was trained at 1024 px. Half of that loses little, and takes a fifth of the time."""
+    return 2 * _HALF_SIDE if size and size >= _HALF_SIDE else _HALF_SIDE
 
 
 class Sam:
@@ -30,7 +35,7 @@ class Sam:
         side: Of the square that an image is resized to; a multiple of 32.
     """
 
-    def __init__(self, device: torch.device, name: StrPath = SAM, side: int = SIDE) -> None:
+    def __init__(self, device: torch.device, name: StrPath = SAM, side: int = _HALF_SIDE) -> None:
         self.model = _load(str(name), side).to(device).eval()
         self.side = side
         self._normaliser = EpisodeNormaliser().to(device)
@@ -109,11 +114,11 @@ def _points(mask: np.ndarray) -> Tensor:
 
 def _load(name: str, side: int) -> torch.nn.Module:
     try:
-        from transformers import Sam2Config, Sam2Model
-    except ImportError as error:
+        from transformers.models.sam2.modeling_sam2 import Sam2Config, Sam2Model
+    except Exception as error:  # beside too old a torch it fails in any way
         raise StackError(
-            f"--refine needs transformers 4.56 or newer, and torch 2.2 ({error}). Run: "
-            "pip install 'transformers>=4.56'"
+            f"--refine needs transformers, and a torch that suits it: {error}. Run: "
+            "pip install 'transformers>=5' 'torch>=2.6'"
         ) from None
     with downloading(name, "--sam"):
         settings, _ = Sam2Config.get_config_dict(name)

@@ -1,10 +1,11 @@
-"""Labelled images that are read on demand, and the scale at which their objects show well."""
+"""Labelled images that are read on demand, and the sizes of their objects."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from mmext.data.masks import IGNORE
 
@@ -43,8 +44,7 @@ class Support:
 
 
 def classes_in(labels: np.ndarray) -> list[int]:
-    counts = cv2.calcHist([labels], [0], None, [256], [0, 256]).ravel()
-    return (np.flatnonzero(counts[1:IGNORE]) + 1).tolist()
+    return (np.flatnonzero(Image.fromarray(labels).histogram()[1:IGNORE]) + 1).tolist()
 
 
 def thickness(mask: np.ndarray) -> float:

@@ -1,7 +1,7 @@
 """What is trained and tested on: episodes, and base-class label maps for BAM's first stage."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -128,6 +128,7 @@ class EpisodeDataset(_SplitDataset):
             Default: each class of each query once. Training visits each query once.
         wrong_supports: Show another class in the supports, as a control. A model that uses its
             supports then scores much lower.
+        absent: Repeat each test episode with a query that lacks its class, if there is one.
     """
 
     def __init__(
@@ -136,11 +137,14 @@ class EpisodeDataset(_SplitDataset):
         episodes: int | None = None,
         seed: int = 321,
         wrong_supports: bool = False,
+        absent: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         if shots < 1 or (episodes is not None and episodes < 1):
             raise ValueError(f"shots and episodes must be positive; got {shots} and {episodes}.")
+        if absent and kwargs.get("split") == "train":
+            raise ValueError("absent is for the test episodes, not for training.")
         self.shots, self.seed, self.wrong_supports = shots, seed, wrong_supports
         self.labels = np.array(self.images.base if self.training else self.images.novel, int)
         if len(self.labels) < 1 + wrong_supports:
@@ -155,6 +159,9 @@ class EpisodeDataset(_SplitDataset):
         self.queries = np.flatnonzero(large.any(1))
         self.pairs = np.argwhere(large) if episodes is None and not self.training else None
         self.count = len(self.pairs) if self.pairs is not None else episodes or len(self.queries)
+        self.repeated: list[int] = []
+        if absent:
+            self.repeated = [i for i in range(self.count) if len(self._lacking(i))]
         print_log(
             f"{len(self.queries)} of {len(self.images.items)} pictures are queries for the "
             f"{len(self.labels)} {'base' if self.training else 'novel'} classes",
@@ -187,7 +194,7 @@ class EpisodeDataset(_SplitDataset):
             )
 
     def __len__(self) -> int:
-        return self.count
+        return self.count + len(self.repeated)
 
     def class_counts(self) -> dict[str, tuple[int, int]]:
         """Return the images and objects of each class that episodes are drawn from."""
@@ -195,9 +202,12 @@ class EpisodeDataset(_SplitDataset):
         return {name: (size, size) for name, size in sizes.items()}
 
     def episode(self, index: int, seed: int | None = None) -> Episode:
-        if not 0 <= index < self.count:
+        if not 0 <= index < self.count + len(self.repeated):
             raise IndexError(index)
         rng = np.random.default_rng([self.seed if seed is None else seed, index])
+        if index >= self.count:
+            original = self.repeated[index - self.count]
+            return replace(self.episode(original), query=int(rng.choice(self._lacking(original))))
         if self.pairs is not None:
             query, column = self.pairs[index]
         else:
@@ -224,6 +234,7 @@ class EpisodeDataset(_SplitDataset):
                 {key: query[key] for key in meta if key in query},
                 class_name=self.images.classes[episode.label - 1],
                 episode=int(index),
+                absent=index >= self.count,
                 base_label=int(self.base_labels[episode.label]),
                 support_paths=[support["img_path"] for support in supports],
             )
@@ -236,6 +247,10 @@ class EpisodeDataset(_SplitDataset):
         masks = torch.from_numpy(np.stack([support["gt_seg_map"] for support in supports]))
         inputs = dict(query=pictures[0], supports=pictures[1:], support_masks=masks)
         return dict(inputs=inputs, data_samples=sample)
+
+    def _lacking(self, index: int) -> np.ndarray:
+        """Return the images with no pixel of an episode's class."""
+        return np.flatnonzero(self.images.pixels[:, [self.episode(index).label]].toarray() == 0)
 
     def _binary(self, index: int, label: int) -> np.ndarray:
         mask = self.images.read_mask(index)

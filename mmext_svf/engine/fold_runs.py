@@ -94,14 +94,19 @@ def _needs_training(cfg: Config) -> bool:
 
 
 def folds_table(scores: Scores) -> str:
-    """Format mIoU per fold, its mean and FB-IoU as Markdown: mean ± deviation over the seeds."""
-    miou, fb = (
+    """Format mIoU per fold and each score's mean as Markdown: mean ± deviation over the seeds."""
+    names = [
+        name
+        for name in ("FB-IoU", "absent-marked", "present-empty")
+        if all(f"fewshot/{name}" in rows[0] for rows in scores.values())
+    ]
+    miou, *others = (
         np.array([[row[f"fewshot/{name}"] for row in rows] for rows in scores.values()])
-        for name in ("mIoU", "FB-IoU")
+        for name in ("mIoU", *names)
     )
-    titles = [*(f"Fold {fold}" for fold in scores), "Mean", "FB-IoU"]
+    titles = [*(f"Fold {fold}" for fold in scores), "Mean", *names]
     cells = [
         f"{values.mean():.2f}" + (f" ± {values.std(ddof=1):.2f}" if len(values) > 1 else "")
-        for values in (*miou, miou.mean(0), fb.mean(0))
+        for values in (*miou, *(each.mean(0) for each in (miou, *others)))
     ]
     return "".join(f"| {' | '.join(row)} |\n" for row in (titles, ["--:"] * len(titles), cells))

@@ -31,6 +31,9 @@ _FILTERS = {
 class FewShotMetric(BaseMetric):
     """Class-wise mIoU and FB-IoU in percent, against the masks at their original size.
 
+    Episodes whose query lacks the class count in neither. If there are any, ``absent-marked`` is
+    the share of them that got a mask, and ``present-empty`` that of the others that got none.
+
     Args:
         output_dir: Where to save each episode's predicted mask, and ``episodes.json``.
         keep_results: mmseg's script passes it with ``--out``. It has no effect.
@@ -53,14 +56,17 @@ class FewShotMetric(BaseMetric):
                 "supports": sample["support_paths"],
                 "overlap": overlap(predicted, truth).tolist(),
             }
+            self.results.append((row, sample.get("absent", False), bool(predicted.any())))
             if self.output_dir:
                 row["mask"] = f"{sample['episode']:05}_{Path(row['query']).stem}.png"
                 Path(self.output_dir).mkdir(parents=True, exist_ok=True)
                 image = Image.fromarray(255 * predicted.byte().cpu().numpy())
                 image.save(Path(self.output_dir, row["mask"]))
-            self.results.append(row)
 
-    def compute_metrics(self, results: list[dict[str, Any]]) -> dict[str, float]:
+    def compute_metrics(
+        self, episodes: list[tuple[dict[str, Any], bool, bool]]
+    ) -> dict[str, float]:
+        results, lacking = ([row for row, a, _ in episodes if a == side] for side in (False, True))
         meta = self.dataset_meta
         protocol = f"{meta['protocol']}; {_FILTERS[meta.get('novel_images')]}"
         overlaps = defaultdict(list)
@@ -82,8 +88,18 @@ class FewShotMetric(BaseMetric):
             print_log("No foreground was found: train for more steps.", "current", logging.WARNING)
         if self.output_dir:
             export = dict(version=EPISODES_VERSION, protocol=protocol, episodes=results)
+            export |= dict(absent=lacking) if lacking else {}
             Path(self.output_dir, "episodes.json").write_text(json.dumps(export, indent=1))
         return {
             "mIoU": float(np.mean(list(scores.values()))),
             "FB-IoU": float(iou(np.array([row["overlap"] for row in results])).mean()),
+            **(_presence_errors(episodes) if lacking else {}),
         }
+
+
+def _presence_errors(episodes: Sequence[tuple[Any, bool, bool]]) -> dict[str, float]:
+    absent, marked = np.array([flags for _, *flags in episodes]).T
+    return {
+        "absent-marked": 100 * float(marked[absent].mean()),
+        "present-empty": 100 * float((~marked[~absent]).mean()),
+    }

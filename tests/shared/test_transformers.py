@@ -8,6 +8,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+import torch
 
 from tests.helpers import run_script
 
@@ -59,3 +60,22 @@ from mmpretrain.registry import MODELS
 print(MODELS.get("BlipCaption").__module__)
 """
     assert "mmpretrain.models.multimodal.blip" in run_script("-c", program)
+
+
+def test_refine_draws_the_edges_with_sam(install):
+    install(5)
+    program = """
+from mmext.messages import StackError
+from tests.svf.test_segment import *
+try:
+    model = FewShotInferencer(device="cpu", size=SIZE, refine=True)
+except StackError as error:
+    sys.exit(print(error))
+supports = dict(flower=[(FLOWER, Box(160, 75, 455, 370))])
+print(iou(next(model(QUERY, supports)) == 1, TRUTH))
+"""
+    output = run_script("-c", program).splitlines()[-1]
+    if torch.__version__ < (2, 6):
+        assert "a torch that suits it" in output
+    else:
+        assert float(output) > 0.95

@@ -74,6 +74,21 @@ def test_scores_equal_a_plain_count_for_any_batch_and_workers(runner, tmp_path):
     again = runner(load_from=str(tmp_path / "even.pth"), **loader).test()
     assert again["fewshot/mIoU"] == pytest.approx(scores["fewshot/mIoU"], abs=0.1)
 
+    options = {"test_dataloader.dataset.absent": True, "test_evaluator.output_dir": str(tmp_path)}
+    both = runner(load_from=str(tmp_path / "even.pth"), **options).test()
+    assert both["fewshot/mIoU"] == pytest.approx(scores["fewshot/mIoU"], abs=0.1)
+    listed = json.loads((tmp_path / "episodes.json").read_text())
+    present, absent = (
+        [read_image(tmp_path / row["mask"]).any() for row in listed[key]]
+        for key in ("episodes", "absent")
+    )
+    assert both["fewshot/absent-marked"] == pytest.approx(100 * sum(absent) / len(present))
+    assert both["fewshot/present-empty"] == pytest.approx(100 - 100 * sum(present) / len(present))
+    for row, original in zip(listed["absent"], listed["episodes"], strict=True):
+        assert (row["class"], row["supports"]) == (original["class"], original["supports"])
+        with Image.open(row["query"].replace("images", "masks").replace(".jpg", ".png")) as labels:
+            assert not labels.histogram()[CLASSES.index(row["class"]) + 1]
+
 
 def test_training_learns_to_segment_what_the_support_shows(runner, tmp_path):
     write_masks(tmp_path / "data", train=48, val=24, height=24)

@@ -6,6 +6,7 @@ from typing import Any
 
 import cv2
 import numpy as np
+from PIL import Image
 
 from mmext.data.annotations import shapes
 
@@ -31,7 +32,7 @@ class Region:
 def find_regions(labels: np.ndarray) -> list[Region]:
     """Outline a label map's regions, with few enough points to edit them."""
     tolerance = max(_TOLERANCE, _TOLERANCE_SHARE * max(labels.shape))
-    counts = cv2.calcHist([labels], [0], None, [256], [0, 256]).ravel()
+    counts = Image.fromarray(labels).histogram()
     return [
         Region(label, polygon)
         for label in (np.flatnonzero(counts[1:]) + 1).tolist()
