@@ -1,7 +1,6 @@
 """The files that ``mmext segment`` writes."""
 
 import json
-import os
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 from PIL import Image
 
 from mmext.data.annotations.writing import CocoFile, Region, find_regions, labelme_file
-from mmext.data.results import new_results, output_names, write_csv
+from mmext.data.results import new_results, output_names, relative_path, write_csv
 from mmext.inference import list_pictures
 from mmext_svf.apis.inferencer import FewShotInferencer
 from mmext_svf.apis.supports import SupportSet
@@ -50,7 +49,7 @@ def write_results(
         def write(position: int, image: np.ndarray, result: Segmentation) -> _Summary:
             summary = _write_images(stage, names[position], image, result, classes)
             file = Path("labelme", f"{names[position]}.json")
-            source = _path_from((out / file).parent, paths[position])
+            source = relative_path(paths[position], (out / file).parent).as_posix()
             _write_json(stage / file, labelme_file(summary.regions, classes, source, summary.shape))
             return summary
 
@@ -58,7 +57,12 @@ def write_results(
         with closing(results):
             for position, summary in results:
                 path = paths[position]
-                coco.add(_path_from(out, path), summary.shape, summary.regions, summary.presence)
+                coco.add(
+                    relative_path(path, out).as_posix(),
+                    summary.shape,
+                    summary.regions,
+                    summary.presence,
+                )
                 each = zip(classes, summary.presence, summary.pixels, strict=True)
                 rows += [(path, *row) for row in each]
                 found += np.array(summary.pixels) > 0
@@ -93,12 +97,6 @@ def _write_images(
     entries = drawn or [(0, f"nothing found ({classes[best]} {presence[best]:.2f})")]
     with_legend(image, result.labels, entries).save(_made_room(folder / "overlays" / f"{name}.jpg"))
     return _Summary(result.labels.shape, find_regions(result.labels), presence, pixels)
-
-
-def _path_from(folder: Path, image: Path) -> str:
-    """Return a relative path, which survives a move of both, unless they are on two drives."""
-    start, end = folder.resolve(), image.parent.resolve() / image.name
-    return Path(os.path.relpath(end, start) if start.drive == end.drive else end).as_posix()
 
 
 def _write_json(path: Path, content: Any) -> None:

@@ -44,6 +44,12 @@ class Evidence:
     shots: int
     chance: float
 
+    @property
+    def _stretch(self) -> float:
+        """It is at least what gives a perfect match the likeness 1."""
+        least = (1 - _USUAL_CHANCE) / max(1 - self.chance, _SMALL)
+        return max(float(np.interp(self.chance, *_STRETCH_BY_CHANCE)), least)
+
     def __call__(self, cells: Tensor, scores: Tensor, eligible: Tensor) -> Tensor:
         """Return the log-odds that an image shows the class. Two tests must both pass.
 
@@ -55,7 +61,7 @@ class Evidence:
             scores: (N,) the ridge's.
             eligible: (N,) the cells that no other class has won.
         """
-        stretch = float(np.interp(self.chance, *_STRETCH_BY_CHANCE))
+        stretch = self._stretch
         likeness = _USUAL_CHANCE + stretch * (cells @ self.prototype - self.chance)
         likeness, scores = likeness.where(eligible, 0), scores.where(eligible, 0)
         count = min(_BEST_CELLS, len(cells))
