@@ -17,6 +17,7 @@ _PEAK_WEIGHT, _NEARNESS_WEIGHT, _CONTRAST_BIAS = 3.0, 4.0, 1.7
 _SAME_SCENE, _SCENE_WEIGHT = 0.2, 20.0
 _USUAL_CHANCE = 0.073
 _STRETCH_BY_CHANCE = (0.12, 0.25), (1.0, 2.7)  # the second is from DINO and a ResNet
+_LEAST_OWN_RISE = 0.45
 _BEST_CELLS = 3
 _MOST_SHOTS = 10
 _SMALL = 0.02
@@ -45,10 +46,11 @@ class Evidence:
     chance: float
 
     @property
-    def _stretch(self) -> float:
-        """It is at least what gives a perfect match the likeness 1."""
-        least = (1 - _USUAL_CHANCE) / max(1 - self.chance, _SMALL)
-        return max(float(np.interp(self.chance, *_STRETCH_BY_CHANCE)), least)
+    def _stretch(self) -> Tensor:
+        """It is at least so large that the examples' own cells count as present."""
+        rise = ((self.inside @ self.prototype).max() - self.chance).clamp_min(_SMALL)
+        usual = float(np.interp(self.chance, *_STRETCH_BY_CHANCE))
+        return (_LEAST_OWN_RISE / rise).clamp_min(usual)
 
     def __call__(self, cells: Tensor, scores: Tensor, eligible: Tensor) -> Tensor:
         """Return the log-odds that an image shows the class. Two tests must both pass.
