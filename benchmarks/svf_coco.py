@@ -25,7 +25,7 @@ from mmext.io.shipped import find_config
 from mmext_svf.datasets.collection import Collection
 
 SIZE = (126, 168)
-LEARNING_RATES = dict(all=1e-5, S=1e-2)
+LEARNING_RATES = dict(all=2e-6, S=1e-2)
 _FEWEST_TEST_IMAGES = 6
 
 

@@ -26,10 +26,12 @@ def export_onnx(
     output: str,
     path: Path,
     notes: Mapping[str, str],
+    batched: bool = True,
 ) -> float:
     """Write ``network`` with a dynamic batch, and return its largest difference from PyTorch.
 
     It is traced on the first two rows of ``inputs``, and checked on the others and on one alone.
+    Unless ``batched``, the file takes one row at a time.
 
     Raises:
         ValueError: If the outputs differ by over 0.1% of the largest. Nothing is written then.
@@ -45,11 +47,11 @@ def export_onnx(
         warnings.simplefilter("ignore")  # about sizes that become constants, which is intended
         torch.onnx.export(
             network.eval(),
-            tuple(value[:2] for value in inputs.values()),
+            tuple(value[: 1 + batched] for value in inputs.values()),
             file,  # type: ignore[arg-type]
             input_names=list(inputs),
             output_names=[output],
-            dynamic_axes={name: {0: "batch"} for name in (*inputs, output)},
+            dynamic_axes={name: {0: "batch"} for name in (*inputs, output) if batched},
             opset_version=17,
             **TRACING_EXPORTER,
         )
@@ -58,7 +60,7 @@ def export_onnx(
     content = model.SerializeToString()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     largest = 0.0
-    for rows in (slice(2, None), slice(1)):
+    for rows in (slice(2, None if batched else 3), slice(1)):
         with torch.no_grad(), torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
             expected = network(*(value[rows] for value in inputs.values())).cpu().numpy()
         (found,) = session.run(None, {k: value[rows].cpu().numpy() for k, value in inputs.items()})

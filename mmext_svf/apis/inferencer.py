@@ -31,6 +31,7 @@ from mmext_svf.core.checkpoint import from_authors, merge_factors
 from mmext_svf.core.drawing import THRESHOLD, Refiner, Segmentation, draw
 from mmext_svf.core.features import Encoder
 from mmext_svf.core.fitting.exporting import export_fitted
+from mmext_svf.core.fitting.head import Head
 from mmext_svf.core.fitting.model import FittedPredictor, FittedSegmentor, check_format, refiner
 from mmext_svf.core.fitting.network import LayeredViT
 from mmext_svf.core.heads import BAM, Baseline, PFENet
@@ -263,7 +264,9 @@ class FewShotInferencer(Inferencer):
         self, builder: Builder, parts: dict[str, Any], state: dict[str, Tensor]
     ) -> tuple[nn.Module, dict[str, Tensor]]:
         if parts["type"] == "FittedSegmentor":
-            return builder.build(dict(parts, backbone=builder.build(parts["backbone"]))), state
+            own = Head(under_prefix(state, "head."))
+            parts = dict(parts, backbone=builder.build(parts["backbone"]), head=own)
+            return builder.build(parts), state
         state = merge_factors(from_authors(state))
         section, learner = parts.pop("backbone"), parts.pop("base_learner", None)
 

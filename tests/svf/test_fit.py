@@ -21,6 +21,7 @@ from mmext.io.checkpoints import read_checkpoint, write_export
 from mmext_app.main import app
 from mmext_svf.apis import FewShotInferencer, fit
 from mmext_svf.core.fitting import fit as fitting
+from mmext_svf.core.fitting import validation
 from tests.helpers import DEVICES
 
 NAME, SIDE = "test_vit.r160_in1k", 96
@@ -116,7 +117,7 @@ def test_one_image_gives_a_model_and_says_that_it_has_no_score(tmp_path, small):
     assert "mIoU: none\n" in printed
     assert "One image allows no score" in printed
     image, truth = scene(1)
-    assert iou(segmented(model, image).labels, truth, 1) > 50
+    assert iou(segmented(model, image, threshold=0).labels, truth, 1) > 50
 
 
 def test_rare_and_missing_classes_keep_their_numbers(tmp_path, small):
@@ -131,9 +132,10 @@ def test_rare_and_missing_classes_keep_their_numbers(tmp_path, small):
         "blue: never predicted",
     ]
     image, truth = scene(9, (3,))
-    found = segmented(result["path"], image)
+    found = segmented(result["path"], image, threshold=0)
     assert iou(found.labels, truth, 3) > 50
     assert found.presence[1] < 1e-6
+    assert 2 not in found.labels
 
 
 def test_ignored_pixels_are_neither_learnt_nor_scored(tmp_path, small):
@@ -210,13 +212,17 @@ def test_large_images_are_learnt_in_tiles(tmp_path, small):
     assert iou(segmented(found.path, image).labels, truth, 2) > 70
 
 
-def test_the_onnx_file_draws_the_same_classes(report, tmp_path):
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_the_onnx_file_draws_the_same_classes(folder, small, tmp_path, monkeypatch, share):
+    monkeypatch.setattr(validation, "MATCHING_SHARES", [share])
+    report = fit(folder, tmp_path / "m.safetensors", steps=0, **small)
     run("export", report.path, tmp_path / "m.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "m.onnx")
     image, _ = scene(30, (2,))
     (logits,) = session.run(None, dict(images=image.transpose(2, 0, 1)[None].astype(np.float32)))
     assert iou(logits[0].argmax(0), segmented(report.path, image).labels, 2) > 80
     assert logits[0, 1].max() == pytest.approx(-20)
+    assert session.get_inputs()[0].shape == [1 if share else "batch", 3, SIDE, SIDE]
     notes = session.get_modelmeta().custom_metadata_map
     assert json.loads(notes["classes"]) == ["background", "red", "blue"]
 

@@ -93,8 +93,10 @@ def test_folds_keep_groups_whole_and_part_a_rare_class():
 def test_presence_is_calibrated():
     lead = 3 * torch.randn(4000, 2)
     truth = (0.7 * lead - 2).sigmoid()
-    found = torch.stack([lead, torch.rand_like(lead), torch.ones_like(lead)], 2)
-    weights = calibrate(found, torch.rand_like(lead) < truth, torch.ones(2, dtype=torch.bool))
+    found = torch.stack(
+        [lead, torch.rand_like(lead), torch.randn_like(lead), torch.ones_like(lead)], 2
+    )
+    weights = calibrate(found, torch.rand_like(lead) < truth, 0.5)
     assert ((found * weights).sum(2).sigmoid() - truth).abs().max() < 0.07
 
 

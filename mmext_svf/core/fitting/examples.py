@@ -44,6 +44,11 @@ class Example:
         rows, columns = (side // SAMPLES * CELLS for side in self.labels.shape)
         return cell_shares(torch.from_numpy(self.labels).to(device), count, rows, columns)
 
+    def mask(self, label: int) -> np.ndarray:
+        """Return the labels as matching takes them: 1 on that class, and 2 on the others."""
+        cases = [self.labels == label, self.labels == IGNORE, self.labels > 0]
+        return np.select(cases, [1, IGNORE, 2]).astype(np.uint8)
+
     def augmented(self, patches: int, rng: np.random.Generator) -> "Example":
         """Return a square crop near one of the classes: zoomed, turned, flipped and relit.
 

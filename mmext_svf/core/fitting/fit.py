@@ -17,11 +17,12 @@ from mmext_svf.core.features import Encoder, resized
 from mmext_svf.core.fitting.examples import Example
 from mmext_svf.core.fitting.folds import FOLDS, assign_folds, likeness, near_duplicates
 from mmext_svf.core.fitting.model import FittedSegmentor
-from mmext_svf.core.fitting.network import LayeredViT, Lower
+from mmext_svf.core.fitting.network import LayeredViT, Lower, deepest
 from mmext_svf.core.fitting.ridge import CELLS
 from mmext_svf.core.fitting.scale import Scale
 from mmext_svf.core.fitting.tuning import tune
 from mmext_svf.core.fitting.validation import Folded, Settings, mean_iou
+from mmext_svf.core.reference import Reference
 from mmext_svf.core.supports import Support
 from mmext_svf.core.svf import apply_svf
 
@@ -76,19 +77,20 @@ def fit_model(
         steps: Of the trial of tuning. If it helps, as many follow on all images.
     """
     scale = Scale.of((s.labels() for s in supports), size, backbone.strides[0], tile)
-    examples, owners = _examples(supports, Encoder(backbone, normalise, size), scale)
+    encoder = Encoder(backbone, normalise, size)
+    examples, owners = _examples(supports, encoder, scale)
     lowers, features = [], []
     for example in tqdm(examples, "Encoding", delay=2, leave=False):
         lower = backbone.lower(normalise(torch.from_numpy(example.image).movedim(2, 0)[None]))
         features.append(backbone.upper(lower))
         lowers.append(Lower(features[-1][..., : lower.features.shape[3]], lower.tokens))
     shares = [example.shares(1 + count, features[0].device)[None] for example in examples]
-    unfolded = Folded(examples, features, shares, owners)
+    unfolded = Folded(examples, features, shares, owners, Reference.of(encoder))
     if not unfolded.shows.any():
         raise ValueError("No class is large enough to be seen. Raise --size, or give a --tile.")
 
     of_image = owners == np.arange(len(supports))[:, None]
-    groups = _groups(unfolded, of_image.argmax(1), backbone.channels[0])
+    groups = _groups(unfolded, of_image.argmax(1))
     shows = of_image @ unfolded.shows
     folded = replace(unfolded, folds=assign_folds(groups, shows)[owners])
     settings, overlaps = folded.validate()
@@ -101,8 +103,8 @@ def fit_model(
             folded, backbone = tuner.round(tuned, range(FOLDS)), tuner.merged
 
     shape = mode(example.image.shape[:2] for example in examples)
-    model = FittedSegmentor(backbone, count, size, shape, asdict(scale), settings.follows_colours)
-    model.head, model.calibration = settings.head(folded.moments.sum(0)), settings.calibration
+    head = folded.head(settings)
+    model = FittedSegmentor(backbone, head, size, shape, asdict(scale), settings.follows_colours)
     by_image = None if overlaps is None else np.tensordot(of_image, overlaps, 1)
     return Outcome(model, shows, groups, by_image, trial)
 
@@ -173,8 +175,8 @@ def _examples(
     return examples, np.array(owners)
 
 
-def _groups(folded: Folded, firsts: np.ndarray, channels: int) -> np.ndarray:
+def _groups(folded: Folded, firsts: np.ndarray) -> np.ndarray:
     """Find near-duplicates by the deepest features of each image, or of its most telling tile."""
-    deepest = [folded.features[i][0, ..., -channels:] for i in firsts]
+    vectors = [deepest(folded.features[i])[0].movedim(0, 2) for i in firsts]
     foregrounds = [F.avg_pool2d(folded.shares[i][:, 1:].sum(1), CELLS)[0] for i in firsts]
-    return near_duplicates(likeness(deepest, foregrounds))
+    return near_duplicates(likeness(vectors, foregrounds))

@@ -12,51 +12,41 @@ from mmext.kernels import fast_linears
 from mmext_svf.core.drawing import THRESHOLD, Refiner, Scores, Segmentation, Survey, draw
 from mmext_svf.core.edges import follow_colours
 from mmext_svf.core.features import Encoder, call
-from mmext_svf.core.fitting.network import DEPTHS, LayeredViT
-from mmext_svf.core.fitting.presence import NEVER, as_scores
-from mmext_svf.core.fitting.ridge import CELLS, cell_scores
+from mmext_svf.core.fitting.head import Head, as_scores
+from mmext_svf.core.fitting.network import LayeredViT
+from mmext_svf.core.fitting.presence import NEVER
 from mmext_svf.core.fitting.scale import Scale
 
 FORMAT_VERSION = 1
 
 
 class FittedSegmentor(nn.Module):
-    """A ViT and a linear head.
+    """A ViT and its head.
 
     Args:
-        count: Of the classes, without the background.
         size: An image is resized to the area of a square with this side.
         shape: The height and width that this gave most of the labelled images.
         scale: The fields of ``Scale``.
         follows_colours: Whether refining the edges by colour helped in cross-validation.
-
-    Attributes:
-        head: See ``solve``.
-        calibration: See ``calibrate``.
     """
-
-    head: Tensor
-    calibration: Tensor
 
     def __init__(
         self,
         backbone: LayeredViT,
-        count: int,
+        head: Head,
         size: int,
         shape: Sequence[int],
         scale: dict[str, Any],
         follows_colours: bool,
     ) -> None:
         super().__init__()
-        self.backbone, self.size, self.shape = backbone, size, tuple(shape)
+        self.backbone, self.head = backbone, head
+        self.size, self.shape = size, tuple(shape)
         self.scale, self.follows_colours = Scale(**scale), follows_colours
-        width = DEPTHS * backbone.channels[0]
-        self.register_buffer("head", torch.zeros(width + 1, 1 + count, CELLS**2))
-        self.register_buffer("calibration", torch.zeros(count, 3))
 
-    def forward(self, images: Tensor) -> Tensor:
-        """Return (N, 1 + K, h, w) scores for normalised images. The cells tile each image."""
-        return cell_scores(self.backbone(images), self.head)
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the fields of ``Scores`` for a batch of normalised images."""
+        return self.head(self.backbone(images))
 
     def config(self) -> dict[str, Any]:
         """Return the section from which an inferencer builds this model again."""
@@ -65,7 +55,6 @@ class FittedSegmentor(nn.Module):
             version=FORMAT_VERSION,
             data_preprocessor=dict(type="EpisodePreprocessor"),
             backbone=dict(type="LayeredViT", name=self.backbone.name),
-            count=len(self.calibration),
             size=self.size,
             shape=self.shape,
             scale=asdict(self.scale),
@@ -130,5 +119,5 @@ class FittedPredictor:
         for inputs in map(encoder.prepare, images):
             with fast_linears(inputs):
                 features = self.run(model.backbone, inputs)
-            scores.append(as_scores(cell_scores(features, model.head), model.calibration))
+            scores.append(as_scores(model.head(features)))
         return scores

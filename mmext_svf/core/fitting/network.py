@@ -23,6 +23,11 @@ class Lower(NamedTuple):
     tokens: Tensor
 
 
+def deepest(features: Tensor) -> Tensor:
+    """Return the last block's part of (N, h, w, 3 C) features, as (N, C, h, w)."""
+    return features[..., -int(features.shape[3]) // DEPTHS :].permute(0, 3, 1, 2)
+
+
 class LayeredViT(ViTBackbone):
     """Gives each patch a unit vector from the end of each third of its blocks.
 

@@ -41,12 +41,14 @@ def moments(features: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
         shares: (N, K, CELLS h, CELLS w), which sum to less than 1 where pixels are ignored.
         weights: (K,) of the classes.
     """
-    y = F.pixel_unshuffle(shares, CELLS).movedim(1, 3).reshape(-1, len(weights), CELLS**2)
-    of_patch = y.mean(2)
-    # A patch's ignored part follows its labelled part, and adds nothing to its weight.
-    y = y + (1 - y.sum(1, keepdim=True)) * F.normalize(of_patch, p=1)[..., None]
-    x = F.pad(features.flatten(0, 2), (0, 1), value=1.0)
-    return (x.T * (of_patch @ weights)) @ torch.cat([x, y.flatten(1)], 1)
+    x, y, w = _rows(features, shares, weights)
+    return (x.T * w) @ torch.cat([x, y], 1)
+
+
+def squared_error(features: Tensor, shares: Tensor, weights: Tensor, solution: Tensor) -> Tensor:
+    """Return the weighted mean that ``regress`` minimises, for the arguments of ``moments``."""
+    x, y, w = _rows(features, shares, weights)
+    return (x @ solution - y).square().mean(1) @ w / w.sum().clamp_min(1)
 
 
 def total_weight(sums: Tensor) -> Tensor:
@@ -58,20 +60,25 @@ def others(of_folds: Tensor, fold: int) -> Tensor:
     return of_folds[:fold].sum(0) + of_folds[fold + 1 :].sum(0)
 
 
+def regress(sums: Tensor, penalty: float) -> Tensor:
+    """Return the (D + 1, K CELLS ** 2) weights, biases last, for a sum of ``moments``."""
+    means = sums.cpu().double() / total_weight(sums).item()
+    gram, targets = means[:, : len(sums)], means[:, len(sums) :]
+    gram.diagonal()[:-1] += penalty
+    return torch.cholesky_solve(targets, torch.linalg.cholesky(gram)).to(sums)
+
+
 def solve(sums: Tensor, penalty: float) -> Tensor:
-    """Return the (D + 1, K, CELLS ** 2) weights, biases last, for a sum of ``moments``.
+    """Return ``regress`` as (D + 1, K, CELLS ** 2), scaled so that the classes compare.
 
     Each class's own pixels score 1 on average, however few they are. One with none scores 0.
     """
-    size = len(sums)
-    means = sums.cpu().double() / total_weight(sums).item()
-    gram, targets = means[:, :size], means[:, size:]
-    gram.diagonal()[:-1] += penalty
-    head = torch.cholesky_solve(targets, torch.linalg.cholesky(gram)).view(size, -1, CELLS**2)
-    targets = targets.view_as(head)
+    head, targets = (
+        part.reshape(len(sums), -1, CELLS**2)
+        for part in (regress(sums, penalty), sums[:, len(sums) :])
+    )
     areas = targets[-1].sum(1)
-    head /= torch.where(areas > 0, (targets * head).sum((0, 2)) / areas, 1)[:, None]
-    return head.to(sums)
+    return head / torch.where(areas > 0, (targets * head).sum((0, 2)) / areas, 1)[:, None]
 
 
 def cell_scores(features: Tensor, head: Tensor) -> Tensor:
@@ -80,3 +87,12 @@ def cell_scores(features: Tensor, head: Tensor) -> Tensor:
     scores = F.pixel_shuffle(outputs.permute(0, 3, 1, 2), CELLS)
     # This hides the seams between patches.
     return (scores + F.avg_pool2d(scores, 3, 1, 1, count_include_pad=False)) / 2
+
+
+def _rows(features: Tensor, shares: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each patch's inputs, targets and weight."""
+    y = F.pixel_unshuffle(shares, CELLS).movedim(1, 3).reshape(-1, len(weights), CELLS**2)
+    of_patch = y.mean(2)
+    # A patch's ignored part follows its labelled part, and adds nothing to its weight.
+    y = y + (1 - y.sum(1, keepdim=True)) * F.normalize(of_patch, p=1)[..., None]
+    return F.pad(features.flatten(0, 2), (0, 1), value=1.0), y.flatten(1), of_patch @ weights

@@ -3,6 +3,9 @@
 An episode's queries are augmented crops from one fold, and its supports are all the other folds.
 These take part through their moments alone, which follow the features as they change. So an
 episode has as many shots as the final model, and costs only its queries.
+
+The loss is the ridge's own. Under any other, the features would drift to make up for a head that
+is not the best for that loss, and each new solve would undo the gain.
 """
 
 from collections.abc import Callable, Sequence
@@ -10,21 +13,13 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 from tqdm import trange
 
 from mmext_svf.core.fitting.network import LayeredViT, Lower
-from mmext_svf.core.fitting.ridge import (
-    SHARPNESS,
-    cell_scores,
-    moments,
-    others,
-    solve,
-    total_weight,
-)
+from mmext_svf.core.fitting.ridge import moments, others, regress, squared_error, total_weight
 from mmext_svf.core.fitting.validation import Folded
 
-LEARNING_RATE = 0.02
+LEARNING_RATE = 0.04
 QUERIES = 4
 CROP_PATCHES = 16
 
@@ -68,21 +63,10 @@ def tune(
             batches[place] = queries(folds[place])
         lower, shares = batches[place]
         features = backbone.upper(lower)
-        head = solve(others(supports, place), penalty)
+        solution = regress(others(supports, place), penalty)
         optimiser.zero_grad()
-        is_taught = head[0].any(1)[:, None, None]
-        _loss(cell_scores(features, head), shares * is_taught, weights).backward()
+        squared_error(features, shares, weights, solution).backward()
         optimiser.step()
         schedule.step()
         old, new = supports[place], moments(features.detach(), shares, weights)
         old.lerp_(new * (total_weight(old) / total_weight(new).clamp_min(1)), _FORGETTING)
-
-
-def _loss(scores: Tensor, shares: Tensor, weights: Tensor) -> Tensor:
-    """Weighted cross-entropy, less the mean soft IoU of the labels that the queries show."""
-    logs, weighted = F.log_softmax(SHARPNESS * scores, 1), shares * weights[:, None, None]
-    entropy = -(logs * weighted).sum() / weighted.sum().clamp_min(1)
-    marked = logs.exp() * shares.sum(1, keepdim=True)
-    both, area = (marked * shares).sum((0, 2, 3)), shares.sum((0, 2, 3))
-    iou = both / (marked.sum((0, 2, 3)) + area - both).clamp_min(1)
-    return entropy - iou.sum() / (area > 0).sum().clamp_min(1)
