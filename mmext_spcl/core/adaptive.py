@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from mmext_spcl.core.reciprocal import Neighbourhoods, centred
 
 AUTO = "auto"
 _EPS = 0.5
-_WIDER = (0, 0.05, 0.1, 0.15)  # what eps="auto" may add
+_WIDER = (0, 0.05, 0.1)  # what eps="auto" may add
 _MOST_ASKED = 2000  # rows whose neighbours are looked at
 _COMPARED = 3  # later gaps, above which a gap must stand out
 _CLEAR_STEP = 1.25
@@ -44,11 +44,22 @@ def fitted_clustering(
     cameras = None if cameras is None else one_per_row(cameras, features, "cameras")
     usual = max(round(math.sqrt(2 * len(features))), 2)
     k1 = min(identity_size(features, cameras) or usual, most_k1)
-    k2 = options.get("k2", min(max(round(k1 / 3), 2), Clustering.k2))
-    chosen = dict(k1=k1, k2=k2, min_samples=2 + (k1 >= 12) + (k1 >= 20))
-    if k2 < 3:  # the one other row that is averaged in could always be from the same camera
+    chosen = _following(k1)
+    if options.get("k2", chosen["k2"]) < 3:  # the one row averaged in may always be from its camera
         options["camera_aware"] = False
     return Clustering(**chosen | options)
+
+
+def narrowed(clustering: Clustering) -> Clustering:
+    """Halve ``k1``, and lower ``k2`` and ``min_samples`` to suit it."""
+    chosen = _following(clustering.k1 // 2)
+    lowered: dict[str, Any] = {k: min(v, getattr(clustering, k)) for k, v in chosen.items()}
+    return replace(clustering, **lowered)
+
+
+def _following(k1: int) -> dict[str, Any]:
+    k2 = min(max(round(k1 / 3), 2), Clustering.k2, k1)
+    return dict(k1=k1, k2=k2, min_samples=2 + (k1 >= 12) + (k1 >= 20))
 
 
 def widened(
@@ -57,9 +68,14 @@ def widened(
     """Return an ``auto`` eps and its labels. It widens until two thirds of the rows are grouped."""
     for eps in (round(clustering.eps + step, 6) for step in _WIDER):
         (result,) = clustering.labels(neighbourhoods, [eps], alpha)
-        if 3 * (result.labels.bincount() == 1).sum() <= len(result.labels):
+        if not has_many_outliers(result.labels):
             break
     return eps, result
+
+
+def has_many_outliers(labels: Tensor) -> bool:
+    """Whether over a third of the rows are alone in their groups."""
+    return bool(3 * (labels.bincount() == 1).sum() > len(labels))
 
 
 def stated_options(given: Mapping[str, Any]) -> dict[str, Any]:

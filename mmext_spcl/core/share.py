@@ -7,7 +7,7 @@ from torch import Tensor
 from mmext_spcl.core.retrieval import evaluate_retrieval, have_matches
 
 MOST_SHARE = 0.7
-_AGREEMENTS = (0.15, 0.65)  # at which the share is 0, and MOST_SHARE
+_AGREEMENTS = (0.05, 0.65)  # at which the share is 0, and MOST_SHARE
 _LEAST_SHARE = 0.05  # that is worth running a second network for
 _MOST_QUERIES = 1000
 

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 _FLOOR = 0.05  # of the mean variance: directions below it are not stretched further
-_PRIOR = 8  # crops. With about as few, little is changed
+_PRIOR = 8  # crops. With about as few, little is stretched
 
 
 class Whitening(nn.Module):
@@ -40,8 +40,9 @@ class Whitening(nn.Module):
             matrix = axes * (1 + variances.clamp(min=0) / (floor + 1e-8)) ** -0.25 @ axes.T
         if self.mean is None or self.matrix is None:
             self.mean, self.matrix = torch.empty_like(mean), mean.new_empty(width, width)
-        self.mean.copy_(mean * count / (count + _PRIOR))  # in place, or a captured step would end
-        self.matrix.copy_(matrix)
+        # Not quite the whole mean, which would leave nothing of a lone crop or of copies.
+        self.mean.copy_(mean * min(1 - count**-2, 0.999))
+        self.matrix.copy_(matrix)  # in place, or a captured step would end
 
     def forward(self, features: Tensor) -> Tensor:
         if self.mean is None or self.matrix is None:

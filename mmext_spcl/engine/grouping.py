@@ -6,11 +6,19 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from mmengine.runner import Runner
 from torch import Tensor
 
 from mmext.engine.ranks import from_first_rank
-from mmext_spcl.core.adaptive import AUTO, fitted_clustering, stated_options, widened
+from mmext_spcl.core.adaptive import (
+    AUTO,
+    fitted_clustering,
+    has_many_outliers,
+    narrowed,
+    stated_options,
+    widened,
+)
 from mmext_spcl.core.clustering import Clustering
 from mmext_spcl.core.constraints import Constraints
 from mmext_spcl.core.whitening import whitened
@@ -20,6 +28,7 @@ GIANT_SHARE = 0.9
 """A cluster with this share of the images leaves nothing to tell apart."""
 
 _FITTED = "spcl/fitted_clustering"
+_WIDE_K1 = 20
 _FEWEST_TRACKLETS = 8  # as k1, for them to be sought in other cameras too
 
 
@@ -79,11 +88,20 @@ class Grouping:
             labels, found = from_first_rank(
                 partial(self._labels, clustering, neighbourhoods, alpha)
             )
-            may_shrink = is_few or self.options.get("k1") == AUTO
-            if not (may_shrink and _is_giant(labels) and (k1 := clustering.k1 // 2)):
+            if self._needs_narrowing(clustering, labels):
+                clustering = narrowed(clustering)
+            elif is_few and _is_giant(labels) and (k1 := clustering.k1 // 2):
+                clustering = replace(clustering, k1=k1, k2=min(k1, clustering.k2))
+            else:
                 break
-            clustering = replace(clustering, k1=k1, k2=min(k1, clustering.k2))
         return from_first_rank(lambda: _obeying(known, labels, rows)), found
+
+    def _needs_narrowing(self, clustering: Clustering, labels: np.ndarray) -> bool:
+        """Weak features give more and purer clusters with fewer neighbours than with a wider eps."""
+        if self.options.get("k1") != AUTO or clustering.k1 < 2:
+            return False
+        may_add_clusters = self.options.get("eps") == AUTO and clustering.k1 >= _WIDE_K1
+        return _is_giant(labels) or (may_add_clusters and has_many_outliers(torch.tensor(labels)))
 
     def _settings(
         self, runner: Runner, features: Tensor, cameras: np.ndarray, known: Constraints | None

@@ -41,7 +41,7 @@ class HybridMemoryHook(Hook):
         whiten: Cluster whitened features.
         **clustering: See ``Clustering``. Unless ``k1`` is a number, it is halved while it joins a
             few images into one cluster. ``k1="auto"`` is ``fitted_clustering``'s. ``eps="auto"``
-            is 0.5, or up to 0.65 while over a third of the images would be outliers.
+            is 0.5, or up to 0.6 while over a third of the images would be outliers.
     """
 
     options_of = Clustering
