@@ -14,6 +14,19 @@ FORMAT_VERSION = 1
 _KEY = "mmext_score"
 
 
+def report_scores(
+    runner: Runner, metric: str, before: float | None, after: float | None, note: str
+) -> None:
+    """Log both scores on one line, as a warning if the second is lower, and tell ``--json``."""
+    known = {k: score for k, score in dict(before=before, after=after).items() if score is not None}
+    for name, score in known.items():
+        runner.message_hub.update_scalar(f"val/{name}", score)
+    shown = ", ".join(f"{name} {score:.1f}" for name, score in known.items())
+    is_worse = before is not None and after is not None and after < before
+    log = runner.logger.warning if is_worse else runner.logger.info
+    log(f"{metric}: {shown}. {note}".strip())
+
+
 class BestKeeper:
     """Saves the start, and the best model since, as ``best_model_epoch_N.pth``.
 
@@ -54,17 +67,13 @@ class BestKeeper:
             from_first_rank(self._prune)
 
     def report(self, note: str = "") -> None:
-        """Log the start's score and the kept model's on one line, and give both to ``--json``."""
+        """Log the start's score and the kept model's."""
         if not self.scores:
             return
         best = max(self.scores)
-        scores = dict(before=self.scores.get(0), after=self.scores[best])
-        known = {name: score for name, score in scores.items() if score is not None}
-        for name, score in known.items():
-            self.runner.message_hub.update_scalar(f"val/{name}", score)
         kept = f"{self._unit} {best}" if best else "the start, since training did not improve on it"
-        shown = ", ".join(f"{name} {score:.1f}" for name, score in known.items())
-        self.runner.logger.info(f"{self.metric}: {shown}. Kept {kept}. {note}".strip())
+        before, after = self.scores.get(0), self.scores[best]
+        report_scores(self.runner, self.metric, before, after, f"Kept {kept}. {note}")
 
     def _files(self) -> list[Path]:
         return best_checkpoints(self._folder) if self._folder else []
@@ -76,7 +85,7 @@ class BestKeeper:
             if (scored.get("metric"), scored.get("data")) == (self.metric, self.data):
                 scores[position_of(path)[0]] = scored["score"]
             else:
-                aside = path.replace(path.with_name(f"earlier_{path.name}"))
+                aside = path.replace(path.with_name(f"earlier_{self.runner.timestamp}_{path.name}"))
                 self.runner.logger.warning(f"{path.name} was scored otherwise; it is now {aside}")
         return scores
 

@@ -1,6 +1,7 @@
 """Finding and reading checkpoints without running their code, and writing ours for sharing."""
 
 import json
+import logging
 import os
 import re
 from collections.abc import Iterator, Mapping
@@ -61,6 +62,10 @@ def find_checkpoint(path: StrPath) -> Path:
         raise FileNotFoundError(
             f"No checkpoint at {path}: expected a file, or the work directory of a run "
             "that has saved one."
+        )
+    if found != path and found.name.startswith(BEST) and not position_of(found)[0]:
+        logging.getLogger(__name__).warning(
+            "%s stands for the model that its run started from: no epoch has scored higher.", path
         )
     return found
 

@@ -12,6 +12,8 @@ from torch.nn import functional as F
 from mmext_spcl.core.blocks import row_blocks
 
 _NEIGHBOURS = 10  # through which the parts of a cluster that must be split are joined up again
+_FEWEST_COMPLETE = 5  # units
+_MOST_ASKED = 100  # units of an identity
 
 
 class Constraints:
@@ -67,42 +69,55 @@ class Constraints:
             features: (N, C) unit vectors, which decide where a cluster is split.
         """
         pooled, clusters = self.pooled(features).cpu(), np.asarray(labels)[self.firsts]
-        is_known = self.identities >= 0
-        groups = np.where(is_known, len(clusters) + self.identities, np.arange(len(clusters)))
-        free = np.flatnonzero(~is_known | (is_known.any() and not self._are_complete(pooled)))
+        count, is_known = len(clusters), self.identities >= 0
+        groups = np.where(is_known, count + self.identities, np.arange(count))
+        parts: dict[int, set[int]] = defaultdict(set)
+        for unit, group in enumerate(groups.tolist()):
+            parts[group].add(unit)
+        names = np.unique(self.identities[is_known]).tolist()
+        complete = [name for name in names if self._is_complete(name, pooled)]
+        free = np.flatnonzero(~np.isin(self.identities, complete))
         order = free[np.argsort(clusters[free], kind="stable")]
         for members in np.split(order, np.flatnonzero(np.diff(clusters[order])) + 1):
             if len(members) > 1:
-                groups[members] = self._joined(members, groups[members], pooled)
+                groups[members] = self._joined(members, groups[members], parts, pooled)
         return np.unique(groups[self.units], return_inverse=True)[1]
 
-    def _are_complete(self, pooled: Tensor) -> bool:
-        """Whether the known identities are labelled throughout, so that no other crop is theirs.
+    def _is_complete(self, identity: int, pooled: Tensor) -> bool:
+        """Whether an identity is labelled throughout, so that no other crop is its own.
 
-        Then a labelled unit is more often nearest to one of its identity than to an unlabelled one.
+        Its units are then nearest to each other, yet spread wider than the way to unlabelled ones.
+        A few scattered labels fail the first test, and a few neighbouring frames the second.
         """
-        known = np.flatnonzero(self.identities >= 0)
-        bands = row_blocks(len(known), len(pooled))
-        closest = [(pooled[known[band]] @ pooled.T).topk(min(2, len(pooled))) for band in bands]
-        nearest = self.identities[torch.cat([top.indices[:, -1] for top in closest]).numpy()]
-        return bool((nearest == self.identities[known]).sum() > (nearest < 0).sum())
+        own, unknown = (np.flatnonzero(self.identities == name) for name in (identity, -1))
+        if len(own) < _FEWEST_COMPLETE or not len(unknown):
+            return False
+        asked = pooled[own[:: -(-len(own) // _MOST_ASKED)]]
+        similarities = asked @ pooled.T
+        outside, inside = similarities[:, unknown].amax(1), similarities[:, own]
+        nearest, farthest = inside.topk(2).values[:, 1], inside.amin(1)
+        return bool(((farthest < outside) & (outside < nearest)).float().mean() > 0.5)
 
-    def _joined(self, members: np.ndarray, groups: np.ndarray, pooled: Tensor) -> np.ndarray:
+    def _joined(
+        self, members: np.ndarray, groups: np.ndarray, parts: dict[int, set[int]], pooled: Tensor
+    ) -> np.ndarray:
         """Join a cluster's ``groups`` as far as is allowed, the most similar first.
 
         Those of known identities have the highest numbers, and keep them.
+
+        Args:
+            parts: Each group's units, in this cluster or another. It is kept up to date.
         """
-        first_known = len(self.firsts)
-        parts: dict[int, set[int]] = defaultdict(set)
-        for unit, group in zip(members.tolist(), groups.tolist(), strict=True):
-            parts[group].add(unit)
+        first_known, present = len(self.firsts), set(groups.tolist())
 
         def clash(units: set[int], others: set[int]) -> bool:
             return any(not self._apart[unit].isdisjoint(others) for unit in units)
 
-        everyone = set(members.tolist())
-        if sum(group >= first_known for group in parts) < 2 and not clash(everyone, everyone):
-            return np.full_like(groups, groups.max())
+        everyone = set().union(*map(parts.__getitem__, present))
+        newcomers = set(members[groups < first_known].tolist())
+        if sum(group >= first_known for group in present) < 2 and not clash(newcomers, everyone):
+            parts[max(present)] = everyone
+            return np.full_like(groups, max(present))
         for one, other in _closest_pairs(pooled[members]):
             low, high = sorted((int(groups[one]), int(groups[other])))
             smaller, larger = sorted((parts[low], parts[high]), key=len)

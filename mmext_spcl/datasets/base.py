@@ -37,10 +37,12 @@ class RetrievalDataset(BaseDataset, ABC):
     Attributes:
         doubt: Why the identities were left unknown, if the data may hold some.
         scored_split: The split that a test reads, or "" if the data is undivided.
+        scored_identities: The names that the other splits have, once training crops are listed.
     """
 
     doubt = ""
     scored_split = "test"
+    scored_identities: frozenset[str] = frozenset()
 
     def __init__(self, data_root: str, split: str = "train", **kwargs: Any) -> None:
         if split not in ("train", "val", "test"):

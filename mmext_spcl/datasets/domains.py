@@ -16,6 +16,8 @@ from mmext.seeding import Draw
 from mmext_spcl.core.constraints import Constraints
 from mmext_spcl.datasets.cutting import cut_boxes
 
+_JUNK_SHARE = 0.05
+
 
 class Domain:
     """One domain's pictures, in sorted path order.
@@ -24,6 +26,9 @@ class Domain:
         identities: Numbered from 0, or None unless all are known and there are several.
         tracklets: Numbered from 0, with -1 for a crop that is in none.
         known: The numbers of the identities that the user gave, with -1 for the other crops.
+            Those that are in a val or test split too count as unknown.
+        shared: How many of the latter would otherwise have been trained on.
+        is_table: Whether a file lists the crops and their labels.
         offered: Those that may be trained on: the labels of a table that leaves others blank.
         taught: Those of them that are not withheld.
         boxes: (N, 4) corners in the frames, or zeros where the whole image is the crop.
@@ -45,9 +50,14 @@ class Domain:
         # A lone identity is a folder that merely wraps the pictures.
         self.identities: Any = numbers if all(names >= 0) and len(names) != 1 else None
         self.known = np.array([row.get("known", row["gt_label"]) for row in rows], np.int64)
-        # Among folders, a loose or junk file must not turn all the others into labels.
-        is_table = os.path.isfile(getattr(dataset, "root", ""))
-        self.offered = self.taught = np.where(is_table and (self.known < 0).any(), self.known, -1)
+        # Neither folders nor a few junk rows say that the other labels are to be trained on.
+        self.is_table = os.path.isfile(getattr(dataset, "root", "")) or bool(self.boxes.any())
+        is_partial = self.is_table and (self.known < 0).sum() > _JUNK_SHARE * len(rows)
+        scored = getattr(dataset, "scored_identities", ())
+        is_scored = np.array([row.get("identity") in scored for row in rows], bool)
+        self.shared = len(np.unique(self.known[is_scored])) * is_partial
+        self.known[is_scored] = -1
+        self.offered = self.taught = np.where(is_partial, self.known, -1)
         timed = (
             Crop("", tracklet=str(row["tracklet"]), video=row["video"], frame=row["frame"])
             for row in rows

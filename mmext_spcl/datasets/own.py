@@ -58,6 +58,10 @@ class OwnReID(RetrievalDataset):
         if "" not in parts and "train" not in parts:
             raise ValueError(f"{self.root} has {' and '.join(parts)}, but no train split.")
         crops, self.doubt = parts.get("") or parts["train"]
+        others = (
+            c.label for name, p in parts.items() if name not in ("", "train") for c in p.crops
+        )
+        self.scored_identities = frozenset(str(name) for name in others if name is not None)
         if self._legacy:
             return crops
         crops = [c._replace(identity=None) if c.identity == UNKNOWN else c for c in crops]

@@ -2,7 +2,7 @@
 
 from mmext_spcl.engine.memory_hook import HybridMemoryHook
 from mmext_spcl.engine.ranking_hook import RankingHook
-from mmext_spcl.engine.released import keep_released_settings
+from mmext_spcl.engine.released import keep_released_network, keep_released_settings
 from mmext_spcl.engine.safeguard import SafeguardHook
 from mmext_spcl.engine.sizing import choose_size, place_size
 
@@ -11,6 +11,7 @@ __all__ = [
     "RankingHook",
     "SafeguardHook",
     "choose_size",
+    "keep_released_network",
     "keep_released_settings",
     "place_size",
 ]

@@ -97,7 +97,7 @@ class Grouping:
         return from_first_rank(lambda: _obeying(known, labels, rows)), found
 
     def _needs_narrowing(self, clustering: Clustering, labels: np.ndarray) -> bool:
-        """Weak features give more and purer clusters with fewer neighbours than with a wider eps."""
+        """Weak features give purer clusters with fewer neighbours than with a still wider eps."""
         if self.options.get("k1") != AUTO or clustering.k1 < 2:
             return False
         may_add_clusters = self.options.get("eps") == AUTO and clustering.k1 >= _WIDE_K1

@@ -166,6 +166,11 @@ class HybridMemoryHook(Hook):
             runner.logger.info(
                 f"Training on {tracklets} tracklets and {identities} known identities."
             )
+        if self.constraints and target.shared and not runner.epoch:
+            runner.logger.warning(
+                f"{target.shared} labelled identities are in the val or test split too, so their "
+                "labels are not trained on. Give those splits identities of their own."
+            )
         first_alpha = memory.alpha.item() if len(memory.alpha) else None
         labels, alpha = self.grouping(runner, features, target.cameras, known, first_alpha)
         memory.overwrite(alpha=memory.alpha.new_tensor([] if alpha is None else [alpha]))

@@ -1,4 +1,4 @@
-"""Letting a run of the first release go on, and be tested, under its shipped config's name."""
+"""Letting the first release's runs and weights work under their shipped config's name."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,8 +6,10 @@ from typing import Any
 from mmengine import Config
 
 from mmext.config.sections import entry_at
+from mmext.engine.loading import read_for_all_ranks
 from mmext.engine.patches import overrides_of
 from mmext.engine.settings import settling
+from mmext.engine.start import Start
 from mmext_spcl.core.adaptive import AUTO
 
 # What the own-data configs have gained since, and what they now leave to the data.
@@ -16,8 +18,6 @@ _ADDED = (
     "default_hooks.memory.whiten",
     "default_hooks.safeguard",
     "model.backbone.frozen_stages",
-    "model.backbone.last_stride",
-    "model.neck.stages",
 )
 _AUTOMATIC = (
     "default_hooks.memory.eps",
@@ -25,6 +25,21 @@ _AUTOMATIC = (
     "train_dataloader.sampler.iterations",
 )
 _CPU_SCHEDULE = [dict(type="MultiStepLR", milestones=[13], gamma=0.2, end=10**9)]
+
+
+@settling
+def keep_released_network(cfg: Config, earlier: Mapping[str, Any]) -> None:
+    """A network that was trained on its last stage alone stays as it was, for ``load_from`` too."""
+    model = cfg.get("model") or {}
+    if not entry_at(model, "neck.stages") or "model.neck.stages" in overrides_of(cfg):
+        return
+    if not earlier and cfg.get("load_from"):
+        earlier = Start(checkpoint=read_for_all_ranks(str(cfg.load_from), cfg)).config()
+    if entry_at(earlier, "model.type") == "SpCL" and not entry_at(earlier, "model.neck.stages"):
+        del model["neck"]["stages"]
+        is_stated = "model.backbone.last_stride" in overrides_of(cfg)
+        if not (is_stated or entry_at(earlier, "model.backbone.last_stride")):
+            model["backbone"].pop("last_stride", None)
 
 
 @settling

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from mmdet.registry import HOOKS
@@ -11,7 +11,7 @@ from mmengine.hooks import EMAHook, Hook
 from mmengine.runner import Runner
 from torch import Tensor
 
-from mmext.engine.best import BestKeeper
+from mmext.engine.best import BestKeeper, report_scores
 from mmext.engine.ranks import from_first_rank, on_every_rank
 from mmext.engine.wrapping import bare_model
 from mmext_spcl.core.embedder import joined
@@ -33,6 +33,7 @@ class _Run:
         images: The validation's, in batches.
         start_scored: The starting model's features of those.
         start_trained_on: Its features of the target's crops.
+        before: Its score, as ``after`` is the latest epoch's.
     """
 
     keeper: BestKeeper
@@ -40,6 +41,8 @@ class _Run:
     images: list[Tensor]
     start_scored: Any = None
     start_trained_on: Tensor | None = None
+    before: float | None = None
+    after: float | None = None
 
 
 @HOOKS.register_module()
@@ -51,13 +54,16 @@ class SafeguardHook(Hook):
     Args:
         share: The start's weight in the similarity, from 0 to below 1. 0 keeps no copy of it.
             Default: the one that scores best or, with few labels or none, ``share_of_start``.
-        validate: Look for labelled identities to score on.
+        validate: Look for labelled identities to score on. A test split only gives the scores
+            before and after, unless this is ``test``: it then chooses the model too.
     """
 
     priority = "ABOVE_NORMAL"  # labels are withheld before the memory's hook uses them
     keeps_blend = True
 
-    def __init__(self, share: float | None = None, validate: bool = True) -> None:
+    def __init__(self, share: float | None = None, validate: bool | Literal["test"] = True) -> None:
+        if validate not in (True, False, "test"):
+            raise ValueError(f"validate must be True, False or test; got {validate!r}.")
         if share is not None and not 0 <= share < 1:
             raise ValueError(f"share must be in [0, 1); got {share}.")
         self.share, self.validate = share, validate
@@ -70,9 +76,10 @@ class SafeguardHook(Hook):
         model, memory = bare_model(runner), _memory_hook(runner)
         loader, validation = runner.train_dataloader, None
         if self.validate:
-            target = loader.dataset.target
-            validation = on_every_rank(lambda: find_validation(runner, target, memory.oracle))
-        keeper = BestKeeper(runner, "mAP", validation.digest() if validation else "")
+            options = (loader.dataset.target, memory.oracle, self.validate == "test")
+            validation = on_every_rank(lambda: find_validation(runner, *options))
+        chooses = validation and validation.may_choose
+        keeper = BestKeeper(runner, "mAP", validation.digest() if validation and chooses else "")
         run = self._run = _Run(keeper, validation, validation.images(loader) if validation else [])
         if not runner.iter:
             if self.share == 0:
@@ -83,17 +90,30 @@ class SafeguardHook(Hook):
             run.start_scored = embed_batches(model, start.embed, run.images)
         if start and self.share is None and len(loader.dataset.target):
             run.start_trained_on = _target_features(runner, start)
+        if validation and start:
+            self._score_start(runner, run)
+        if not runner.iter and self.share != 0:
+            model.keep_start(self.share or MOST_SHARE)
+
+    def _score_start(self, runner: Runner, run: Any) -> None:
+        run.before = from_first_rank(lambda: run.validation.score(run.start_scored))
+        runner.logger.info(f"Before training, mAP is {run.before:.1f} on {run.validation}.")
+        if not run.validation.may_choose or run.keeper.scores:
+            return
         if not runner.iter:
-            if validation:
-                score = from_first_rank(lambda: validation.score(run.start_scored))
-                runner.logger.info(f"Before training, mAP is {score:.1f} on {validation}.")
-                keeper.offer(0, score)
-            if self.share != 0:
-                model.keep_start(self.share or MOST_SHARE)
+            return run.keeper.offer(0, run.before)
+        # Resumed in another folder or with other labels: the start is still in the blend.
+        blend = bare_model(runner).blend
+        share = float(blend.share)
+        blend.weigh_start(1.0)
+        run.keeper.offer(0, run.before)
+        blend.weigh_start(share)
 
     def after_train_epoch(self, runner: Runner) -> None:
         run: Any = self._run
         model, validation = bare_model(runner), run.validation
+        if validation and not validation.may_choose and runner.epoch + 1 < runner.max_epochs:
+            validation = None
         with _averaged_weights(runner) as is_averaged:
             rows = _memory_hook(runner).embedded(runner, anew=is_averaged)
             _whiten(runner, rows)
@@ -110,14 +130,26 @@ class SafeguardHook(Hook):
         runner.logger.info(f"After epoch {runner.epoch + 1}, the start's share is {share}{scored}.")
         if score is not None:
             runner.visualizer.add_scalars({"safeguard/mAP": score}, step=runner.epoch + 1)
-            run.keeper.offer(runner.epoch + 1, score)
+            run.after = score
+            if validation.may_choose:
+                run.keeper.offer(runner.epoch + 1, score)
 
     def after_train(self, runner: Runner) -> None:
-        if self._run and (validation := self._run.validation):
-            self._run.keeper.report(
-                f"Scored and chosen on {validation}, so new data may score a little lower."
+        run = self._run
+        if run and run.validation and run.validation.may_choose:
+            run.keeper.report(
+                f"Scored and chosen on {run.validation}, so new data may score a little lower."
             )
-        elif self._run:
+        elif run and run.validation:
+            report_scores(
+                runner,
+                "mAP",
+                run.before,
+                run.after,
+                f"Kept the last epoch. Scored on {run.validation}, which chose nothing. To keep "
+                "the best epoch, add a val split or set default_hooks.safeguard.validate=test.",
+            )
+        elif run:
             runner.logger.info(
                 "This run has no score. To see before and after and keep the best epoch, label "
                 "about 20 identities: see 'Getting a score' in docs/spcl.md."
@@ -138,7 +170,8 @@ class SafeguardHook(Hook):
         def score(share: float) -> float:
             return run.validation.score(joined(own, run.start_scored, share) if share else own)
 
-        may_choose = self.share is None and len(run.validation.matched()) >= _FEWEST_TO_CHOOSE
+        are_enough = len(run.validation.matched()) >= _FEWEST_TO_CHOOSE
+        may_choose = self.share is None and run.validation.may_choose and are_enough
         scores = {share: score(share) for share in (unscored, *_SHARES * may_choose)}
         best = max(scores, key=scores.__getitem__)
         best = best if scores[best] - scores[unscored] > _CLEAR_GAIN else unscored

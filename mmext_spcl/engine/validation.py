@@ -1,5 +1,6 @@
 """Finding the labelled identities on which a run can be scored."""
 
+import re
 import zlib
 from dataclasses import dataclass, replace
 from os.path import realpath
@@ -18,7 +19,12 @@ from mmext_spcl.datasets.domains import Domain
 from mmext_spcl.engine.features import image_batches
 
 _MOST_CROPS = 2000  # so that scoring every epoch stays cheap
-_FEWEST_KNOWN = 6  # identities. Fewer folders may well be days or places, and cannot spare a third
+_FEWEST_KNOWN = 6  # identities. Fewer folders may well be places, and cannot spare a third
+_OCCASION = re.compile(
+    r"(19|20)\d\d\W?[01]\d\W?[0-3]\d.*|\d\d?\W\d\d?\W\d+"
+    r"|(batch|clip|day|run|scene|seq|sequence|session|site|vid|video|week)[\W_]?\d+.*",
+    re.IGNORECASE,
+)
 _AMONG_TRAINING = "among the training crops, whose labels were not trained on"
 
 
@@ -29,6 +35,7 @@ class Validation:
     Attributes:
         source: Where they are from, in words.
         dataset: What ``rows`` index, or None for the target's training crops.
+        may_choose: Whether the score may choose the model, or is only reported.
     """
 
     source: str
@@ -38,6 +45,7 @@ class Validation:
     cameras: np.ndarray
     is_query: np.ndarray
     is_gallery: np.ndarray
+    may_choose: bool = True
 
     def __str__(self) -> str:
         return f"{len(self.matched())} identities {self.source}"
@@ -74,25 +82,41 @@ class Validation:
         order = self.matched()
         counts = np.cumsum(np.bincount(self.identities + 1)[order + 1])
         chosen = order[: max(int(np.searchsorted(counts, _MOST_CROPS)), 50)]
-        kept = np.flatnonzero(np.isin(self.identities, chosen))
-        kept = np.sort(np.random.default_rng(0).permutation(kept)[:_MOST_CROPS])
+        mixed = np.random.default_rng(0).permutation(
+            np.flatnonzero(np.isin(self.identities, chosen))
+        )
+        asked = mixed[self.is_query[mixed]][: _MOST_CROPS // 2]
+        others = mixed[self.is_gallery[mixed] & ~np.isin(mixed, asked)]
+        kept = np.sort(np.r_[asked, others][:_MOST_CROPS])
         names = ("rows", "identities", "cameras", "is_query", "is_gallery")
         return replace(self, **{name: getattr(self, name)[kept] for name in names})
 
 
-def find_validation(runner: Runner, target: Domain, trains_on_all: bool) -> Validation | None:
-    """Take a val or test split, or else labelled training crops, which ``target`` then withholds.
+def find_validation(
+    runner: Runner, target: Domain, trains_on_all: bool, test_may_choose: bool
+) -> Validation | None:
+    """Take a val split, or labelled training crops, which ``target`` then withholds, or the test's.
 
     Args:
         trains_on_all: Whether the run trains on every label of the target, whatever it withholds.
+        test_may_choose: Treat a test split as a val split.
     """
-    found = _from_split(runner, target) or _from_training(target)
-    if found is None or (trains_on_all and found.dataset is None):
+    found = _from_split(runner, target, test_may_choose)
+    are_usable = not (trains_on_all or _are_occasions(target))
+    if not (found and found.may_choose):
+        found = (_from_training(target) if are_usable else None) or found
+    if found is None or (found.dataset is None and not are_usable):
         return None
     return found.thinned()
 
 
-def _from_split(runner: Runner, target: Domain) -> Validation | None:
+def _are_occasions(target: Domain) -> bool:
+    """Folders of days or videos are read as identities, but a good model cannot tell them apart."""
+    occasions = sum(bool(_OCCASION.fullmatch(name)) for name in target.counts)
+    return not target.is_table and 2 * occasions > len(target.counts)
+
+
+def _from_split(runner: Runner, target: Domain, test_may_choose: bool) -> Validation | None:
     loader = runner.cfg.get("val_dataloader") or runner.cfg.get("test_dataloader")
     if not loader:
         return None
@@ -112,6 +136,7 @@ def _from_split(runner: Runner, target: Domain) -> Validation | None:
     keys = ("gt_label", "camera", "is_query", "is_gallery")
     columns = (np.array([row[key] for row in rows]) for key in keys)
     found = Validation(source, dataset, np.arange(len(rows)), *columns)
+    found = replace(found, may_choose=split != "test" or test_may_choose)
 
     trained = {(realpath(crop.path), crop.box): i for i, crop in enumerate(target.crops())}
     places = np.array([trained.get((realpath(r["img_path"]), r.get("box")), -1) for r in rows])

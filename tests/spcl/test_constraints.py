@@ -83,7 +83,15 @@ def test_a_few_labels_name_their_clusters_and_split_a_mixed_one():
     assert partition(groups) == [[0, 1, 2, 6, 7], [3, 4, 5]]
 
 
-def test_an_identity_that_is_labelled_throughout_takes_no_other_crops():
-    known = Constraints(np.array([-1, 0, 0, -1, -1]), identities=np.array([0, 0, -1, -1, -1]))
-    groups = known.enforce(np.zeros(5, int), at_angles(0, 2, 4, 20, 22))
-    assert partition(groups) == [[0, 1, 2], [3, 4]]
+@pytest.mark.parametrize(("step", "groups"), [(10, 2), (1, 1)], ids=["all views", "one moment"])
+def test_only_an_identity_that_is_labelled_throughout_takes_no_other_crops(step, groups):
+    angles = [step * i for i in range(6)]
+    features = torch.cat([F.pad(at_angles(*angles), (0, 1), value=z) for z in (0, 0.3)])
+    known = Constraints(np.full(12, -1), identities=np.array([0] * 6 + [-1] * 6))
+    assert len({*known.enforce(np.zeros(12, int), F.normalize(features))}) == groups
+
+
+def test_a_tracklet_shares_its_label_and_no_label_joins_one_seen_beside_it():
+    known = Constraints(np.array([0, 1, 1, 2]), [(0, 2)], np.array([0, 0, -1, -1]))
+    groups = known.enforce(np.array([0, 1, 1, 1]), at_angles(0, 10, 11, 12))
+    assert partition(groups) == [[0, 1, 2], [3]]

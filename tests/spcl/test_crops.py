@@ -304,6 +304,7 @@ def test_frames_train_and_score_exactly_as_their_crops_do(tmp_path):
     results = []
     for i, root in enumerate((mot(tmp_path / "frames"), tmp_path / "crops/list.csv")):
         options = {"default_hooks.memory.k1": 3, "default_hooks.memory.k2": 1}
+        options["default_hooks.memory.constraints"] = False  # only the frames have tracklets
         options["test_evaluator.picture"] = str(tmp_path / f"{i}.png")
         runner = make_runner(OWN, tmp_path / str(i), {**quick(root), **options})
         features = runner.train().memory.features.tolist()

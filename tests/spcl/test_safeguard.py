@@ -14,17 +14,24 @@ from mmext.io.weights import read_weights
 from mmext_app.main import app
 from mmext_spcl import evaluate_retrieval
 from mmext_spcl.apis import ReIDInferencer
+from mmext_spcl.datasets.domains import Domain
+from mmext_spcl.engine.validation import Validation
 from tests.helpers import assert_same_tensors, load_config, make_runner
+from tests.spcl.layouts import place
 from tests.spcl.small import OWN, USL, quick
 from tests.spcl.test_training import watched
 
 pytestmark = pytest.mark.usefixtures("on_cpu")
 LEARNS = {
     "default_hooks.memory": dict(oracle=True),
+    "default_hooks.safeguard.validate": "test",
     "optim_wrapper.optimizer.lr": 0.005,
     "train_dataloader.sampler.iterations": 10,
 }
-RUINOUS = {"optim_wrapper.optimizer.lr": 0.3, "default_hooks.safeguard.share": 0}
+RUINOUS = {
+    "optim_wrapper.optimizer.lr": 0.3,
+    "default_hooks.safeguard": dict(share=0, validate="test"),
+}
 
 
 @pytest.fixture
@@ -93,8 +100,8 @@ def test_a_ruined_run_hands_back_its_start_which_a_test_without_weights_scores(t
 
 def test_the_best_epoch_is_kept_across_a_resume(tmp_path, market):
     def run(folder, epochs, **more):
-        options = quick(market, **{"train_cfg.max_epochs": epochs}, **more)
-        return make_runner(OWN, tmp_path / folder, options | LEARNS).train()
+        options = quick(market, **{"train_cfg.max_epochs": epochs})
+        return make_runner(OWN, tmp_path / folder, options | LEARNS | more).train()
 
     whole = run("whole", 3)
     scores = re.findall(r"mAP is (\d+\.\d)", log_of(tmp_path / "whole"))
@@ -111,8 +118,15 @@ def test_the_best_epoch_is_kept_across_a_resume(tmp_path, market):
     assert_same_tensors(read_weights(tmp_path / "parts"), read_weights(tmp_path / "whole"))
     assert len([*(tmp_path / "parts").glob("best_*")]) == 2
 
-    run("parts", 1, **{"default_hooks.safeguard.validate": False})
+    run("moved", 3, resume_from=str(tmp_path / "parts/epoch_2.pth"))
+    start = quick(market, load_from=str(tmp_path / "moved/best_model_epoch_0.pth"))
+    tested = make_runner(OWN, tmp_path / "test", start).test()["reid/mAP"]
+    assert before_and_after(tmp_path / "moved")[0] == before == pytest.approx(tested, abs=0.06)
+
+    # By default a test split is only reported, and the earlier run's best is set aside.
+    run("parts", 1, **{"default_hooks.safeguard.validate": True})
     assert find_checkpoint(tmp_path / "parts").name == "epoch_1.pth"
+    assert before_and_after(tmp_path / "parts")[0] == before
 
 
 def test_partial_labels_are_trained_on_but_for_the_third_that_scores(tmp_path, market):
@@ -143,6 +157,34 @@ def test_a_full_set_of_labels_scores_the_run_and_is_not_trained_on(tmp_path, mar
         read_weights(tmp_path / name / "epoch_1.pth") for name in ("with_", "without")
     )
     assert torch.equal(with_["backbone.conv1.weight"], without["backbone.conv1.weight"])
+
+
+def test_labels_of_scored_identities_and_of_a_table_with_some_junk_are_not_taught(tmp_path, market):
+    crops = sorted((market / "bounding_box_train").iterdir())
+
+    def taught(**columns):
+        data = str(table(tmp_path / "a.csv", crops, **columns))
+        return {*Domain(dict(type="mmdet.OwnReID", data_root=data)).taught} - {-1}
+
+    assert not taught(identity=lambda name: -1 if name == crops[0].name else name[:4])
+    half = dict(identity=lambda name: name[:4] * (name < "0004"))
+    assert len(taught(**half)) == 3
+    for split in ("val", "test"):
+        assert len(taught(**half, split=lambda n, s=split: s if n < "0001_c2" else "train")) == 2
+
+
+def test_folders_of_days_do_not_score_a_run(tmp_path, market):
+    for i, crop in enumerate(sorted((market / "bounding_box_train").iterdir())):
+        place(tmp_path / f"crops/2024-05-0{i % 7 + 1}/{i}.jpg", crop)
+    make_runner(OWN, tmp_path / "run", quick(tmp_path / "crops")).train()
+    assert "This run has no score" in log_of(tmp_path / "run")
+
+
+def test_a_large_gallery_is_thinned_and_its_queries_kept():
+    identities, is_query = np.repeat(range(20), 1001), np.arange(20020) % 1001 == 0
+    rows = np.arange(20020)
+    thinned = Validation("", None, rows, identities, rows, is_query, ~is_query).thinned()
+    assert (len(thinned.rows), len(thinned.matched())) == (2000, 20)
 
 
 def test_tracklets_are_kept_whole_and_those_of_one_moment_apart(tmp_path, market):
@@ -178,3 +220,6 @@ def test_a_released_cpu_run_keeps_its_network_and_resumes(tmp_path, market):
     model = make_runner(config, tmp_path / "run", {**options, **more}).train()
     assert model.backbone.layer4[0].conv1.stride == (1, 1)
     assert model.eval().embed(torch.zeros(1, 3, 32, 16)).shape == (1, 512)
+    anew = make_runner(config, tmp_path / "new", {**options, "load_from": str(tmp_path / "run")})
+    assert anew.model.backbone.layer4[0].conv1.stride == (1, 1)
+    assert anew.model.neck.feat_bn.num_features == 512
