@@ -148,6 +148,6 @@ def _logits(scores: Tensor) -> Tensor:
     best = scores.amax(0).clamp_min(floor)
     logits = _SHARPNESS * ((scores - floor) / best - share)
     strengths = scores / best.sqrt()  # or a thin class, whose scores are low, would never win
-    top, winner = strengths.where(logits > 0, -math.inf).max(1, keepdim=True)
+    top, winner = strengths.masked_fill(logits <= 0, -math.inf).max(1, keepdim=True)
     behind = logits.gather(1, winner) - _SHARPNESS * (top - strengths).abs()
     return logits.where(top.isinf(), logits.minimum(behind))

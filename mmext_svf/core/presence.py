@@ -65,7 +65,7 @@ class Evidence:
         """
         stretch = self._stretch
         likeness = _USUAL_CHANCE + stretch * (cells @ self.prototype - self.chance)
-        likeness, scores = likeness.where(eligible, 0), scores.where(eligible, 0)
+        likeness, scores = likeness.masked_fill(~eligible, 0), scores.masked_fill(~eligible, 0)
         count = min(_BEST_CELLS, len(cells))
         # A mean of several examples is more like anything than one example is.
         even = _EVEN_LIKENESS * min(self.shots, _MOST_SHOTS) ** _GROWTH_WITH_SHOTS
