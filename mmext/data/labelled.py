@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mmext.data.legends import Legend
+from mmext.data.legends import Legend, find_legend
 from mmext.data.mask_layouts import find_layout
 from mmext.data.masked_images import UNLABELLED, MaskedImage
 from mmext.data.masks import IGNORE
@@ -47,7 +47,7 @@ def read_labelled(
         foreground: The class's value or colour in masks of one class each.
         options: Those of ``AnnotationReader``.
     """
-    given = Legend.of(classes) if classes else None
+    given = _legend_of(classes, root) if classes else None
     layout = find_layout(root, split or "train", given, foreground, **options)
     if len(layout.legend.names) >= IGNORE:
         raise ValueError(f"{root} has more than {IGNORE - 1} classes. Name those that you need.")
@@ -58,3 +58,16 @@ def read_labelled(
     if not images:
         raise ValueError(f"{root} holds no labelled image.")
     return Labelled(layout.labelled(images), layout.legend)
+
+
+def _legend_of(classes: Sequence[str], root: Path) -> Legend:
+    """Names that a ``classes.txt`` has pick from it, where a data set's would replace it."""
+    listed = find_legend(root, root / "masks")
+    if (
+        listed
+        and listed.file
+        and listed.file.name == "classes.txt"
+        and {*classes} <= {*listed.names}
+    ):
+        return listed.select(classes)
+    return Legend.of(classes)

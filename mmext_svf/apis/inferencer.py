@@ -363,8 +363,8 @@ class FewShotInferencer(Inferencer):
 
 def _unseen(names: Sequence[str], supports: Sequence[Support], label: int) -> ValueError:
     masks = [support.name for support in supports if support.only == label]
-    cause = f"{name_some(masks, 3)} marks nothing. " if masks else ""
-    return ValueError(f"{cause}No support shows '{names[label - 1]}'.")
+    hint = f"{name_some(masks, 3)} marks nothing" if masks else "Pick the classes with --name"
+    return ValueError(f"No support shows '{names[label - 1]}'. {hint}.")
 
 
 def _moved(value: Any, device: torch.device) -> Any:

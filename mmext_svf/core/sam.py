@@ -19,7 +19,8 @@ SAM = "facebook/sam2.1-hiera-tiny"
 _HALF_SIDE = 512
 _BOXES, _POINTS, _MOST_OUTLINED = 4, 8, 64
 _ON_CLASS, _SHARPNESS = 0.6, 15  # a mask counts from this mean probability
-_OWN_SAY = 0.45
+_OWN_SAY = 0.45  # of the probabilities, beside the masks
+_COVERED = 0.3
 
 
 def side_for(size: int | None) -> int:
@@ -67,23 +68,15 @@ class Sam:
         return output.pred_masks[0].cpu(), output.iou_scores[0].cpu()
 
     def __call__(self, probabilities: Tensor, image: np.ndarray) -> Tensor:
-        """Redraw (K, h, w) probabilities with the masks that lie mostly on each class.
-
-        The probabilities keep a say, so that what no prompt reaches is not lost.
-        """
+        """Redraw (K, h, w) probabilities with the masks that lie mostly on each class."""
         embedding, redrawn = self.embed(image), []
-        for plane in follow_colours(probabilities, image):
-            soft = resized(plane.numpy(), self.side // 4, self.side // 4)
-            marked = (soft > soft.max() / 2).view(np.uint8)
-            found = (self.masks(embedding, p)[0] for p in (_boxes(marked), _points(marked)))
-            masks = torch.cat([logits.flatten(0, 1) for logits in found]).sigmoid()
-            on_class = (masks * torch.from_numpy(soft)).sum((1, 2)) / masks.sum((1, 2))
-            trust = torch.sigmoid(_SHARPNESS * (on_class - _ON_CLASS))
-            united = (masks * trust[:, None, None]).amax(0)
-            size = [max(side, len(soft)) for side in plane.shape]
-            both = (torch.from_numpy(resized(x.numpy(), *size)) for x in (united, plane))
-            redrawn.append(torch.lerp(*both, _OWN_SAY))
-        return torch.stack(redrawn)
+        for plane in follow_colours(probabilities, image).numpy():
+            united = self._united(embedding, resized(plane, self.side // 4, self.side // 4))
+            size = [max(side, len(united)) for side in plane.shape]
+            redrawn.append(
+                _OWN_SAY * resized(plane, *size) + (1 - _OWN_SAY) * resized(united, *size)
+            )
+        return torch.from_numpy(np.stack(redrawn))
 
     def outline(self, image: np.ndarray, filled: np.ndarray) -> np.ndarray:
         """Return the objects inside a boolean mask's filled boxes."""
@@ -91,6 +84,21 @@ class Sam:
         logits, quality = self.masks(self.embed(image), boxes)
         best = logits[range(len(boxes)), quality.argmax(1)].amax(0)
         return filled & (resized(best.numpy(), *filled.shape) > 0)
+
+    def _united(self, embedding: list[Tensor], soft: np.ndarray) -> np.ndarray:
+        """Prompt with one class's probabilities, of the masks' size, and unite what fits them."""
+        marked = (soft > soft.max() / 2).view(np.uint8)
+        found = (self.masks(embedding, prompts)[0] for prompts in (_boxes(marked), _points(marked)))
+        masks = torch.cat([logits.flatten(0, 1) for logits in found]).sigmoid()
+        on_class = (masks * torch.from_numpy(soft)).sum((1, 2)) / masks.sum((1, 2))
+        trust = torch.sigmoid(_SHARPNESS * (on_class - _ON_CLASS))
+        united = (masks * trust[:, None, None]).amax(0).numpy()
+        # A region that no mask fits, such as a crack or one of many objects, stays as it was.
+        regions = cv2.connectedComponents(marked)[1]
+        covered = np.bincount(regions.ravel(), united.ravel()) / np.bincount(regions.ravel()).clip(
+            1
+        )
+        return np.where(marked & (covered[regions] < _COVERED), soft, united)
 
 
 def _boxes(mask: np.ndarray, most: int = _BOXES) -> Tensor:

@@ -153,6 +153,9 @@ def test_the_command_takes_a_folder_and_its_results_read_back(tmp_path, monkeypa
         zip(names * 2, (False, False, True, True), ("0", "0", flower, sky), strict=True)
     )
 
+    picked = read_labelled(Path("own"), classes=["天空"])
+    assert [(picked.labels(i) == 1).sum() for i in picked.images] == [0, (SKY == 1).sum()]
+
     again = read_labelled(Path("out/labelme"), classes=["=flower", "天空"])
     none, shown = sorted(map(again.labels, again.images), key=len)
     assert not none.any()
