@@ -31,7 +31,7 @@ def mosaic(data: Episodes, members: list[int]) -> tuple[np.ndarray, np.ndarray]:
 
 def main(
     data_root: Path,
-    mosaics: int = 2,
+    mosaics: int = 1,
     half: str = "report",
     cache: Path = Path("work_dirs/segment_cache"),
 ) -> None:

@@ -1,5 +1,6 @@
 """Segmenting by examples with no training. It joins the stages: features, concepts and drawing."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -124,9 +125,10 @@ class Matcher:
             if label not in found:
                 raise EmptyMask(label - 1)
             side, tile, share = map(median, zip(*found[label], strict=True))
-            tile = max(tile, least)
-            is_tiled = side >= LEAST_ZOOM * tile
-            scales.append((tile, None) if is_tiled else (max(_TILE_SLACK * side, least), share))
+            if side >= LEAST_ZOOM * (tile := _in_steps(tile, least)):
+                scales.append((tile, None))
+            else:
+                scales.append((_in_steps(_TILE_SLACK * side, least), share))
         return scales
 
     def _views(self, support: Support, tile: float) -> Iterator[tuple[Tensor, np.ndarray]]:
@@ -148,6 +150,11 @@ class Matcher:
             return self.outline(image, filled)
         rough = learn([Example.of(features, filled.view(np.uint8))], self.reference)
         return filled & (draw(image, Survey(score(features, [rough])), 0).labels > 0)
+
+
+def _in_steps(side: float, least: int) -> int:
+    """Round a tile's side, so that like supports cut a query alike and its features can be kept."""
+    return round(least * 2 ** (max(round(2 * math.log2(side / least)), 0) / 2))
 
 
 def _telling(labels: np.ndarray, side: float) -> list[Region]:
