@@ -1,4 +1,4 @@
-"""An image with its classes tinted, above a legend."""
+"""An image with its classes tinted and outlined, above a legend."""
 
 from collections.abc import Sequence
 
@@ -31,12 +31,14 @@ def with_legend(
     """
     step = -(-max(labels.shape) // _JPEG_SIDE)
     image, labels = image[::step, ::step], labels[::step, ::step]
-    rows = _BAND // labels.shape[1]
+    rows, pen = _BAND // labels.shape[1], np.ones([2 + min(labels.shape) // 1000] * 2, np.uint8)
     for top in range(0, len(labels), rows):
         band, classes = image[top : top + rows], labels[top : top + rows]
         rgb = cv2.cvtColor(band, cv2.COLOR_BGR2RGB)
         colours = cv2.applyColorMap(classes, PALETTE[:, None])
         band[:] = cv2.copyTo(cv2.addWeighted(rgb, 0.4, colours, 0.6, 0), classes, rgb)
+        # An outline shows a class on an object of the tint's own colour.
+        band[cv2.morphologyEx(classes, cv2.MORPH_GRADIENT, pen) > 0] = 255
     legend = _legend(entries, labels.shape[1])
     sheet = Image.new("RGB", (legend.width, len(labels) + legend.height), "white")
     sheet.paste(Image.fromarray(image))
