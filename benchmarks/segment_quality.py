@@ -13,6 +13,7 @@ import typer
 from benchmarks.segment_episodes import NEGATIVES, Episode, Episodes
 from benchmarks.segment_models import matcher, ridge
 from mmext.data.masks import IGNORE
+from mmext_svf.core.drawing import THRESHOLD
 from mmext_svf.core.supports import Support
 
 RUNS: dict[str, tuple[dict[str, Any] | None, int, int]] = {  # options, shots and negatives
@@ -20,6 +21,8 @@ RUNS: dict[str, tuple[dict[str, Any] | None, int, int]] = {  # options, shots an
     "ridge-5": (None, 5, 0),
     "default": ({}, 1, 0),
     "default-5": ({}, 5, 0),
+    "ungated": ({}, 1, 0),
+    "ungated-5": ({}, 5, 0),
     "negatives": ({}, 1, NEGATIVES),
     "box": ({}, 1, 0),
     "fast": (dict(size=266), 1, 0),
@@ -61,15 +64,16 @@ def learn(predictor: Any, data: Episodes, episode: Episode, run: str) -> Any:
 def measure(predictor: Any, data: Episodes, run: str) -> list[float]:
     """Return the first five ``COLUMNS``. A mask that the gate empties counts against the IoUs."""
     counts, marked, empty, errors = defaultdict(list), [], [], []
+    threshold = 0 if run.startswith("ungated") else THRESHOLD
     for episode in data.episodes:
         classes = [learn(predictor, data, episode, run)]
-        result = predictor.segment(data.image(episode.query), classes)
+        result = predictor.segment(data.image(episode.query), classes, threshold)
         truth = data.mask(episode.query, episode.label)
         counts[episode.label].append(overlaps(result.labels > 0, truth))
         empty.append(not result.labels.any())
         errors.append(1 - result.presence[0])
         if episode.absent is not None:
-            result = predictor.segment(data.image(episode.absent), classes)
+            result = predictor.segment(data.image(episode.absent), classes, threshold)
             marked.append(result.labels.any())
             errors.append(result.presence[0])
     sums = np.array([np.sum(rows, 0) for rows in counts.values()])
@@ -101,7 +105,7 @@ def main(
     print(f"{len(data.classes)} classes, {len(data.episodes)} episodes, {len(data.used)} images")
     print(f"| Run | {' | '.join(COLUMNS)} |\n|---|{'--:|' * len(COLUMNS)}")
     for name in run or RUNS:
-        options, shots, negatives = RUNS[name]
+        options = RUNS[name][0]
 
         def build(folder: Path | None, options: dict[str, Any] | None = options) -> Any:
             return (
@@ -109,7 +113,7 @@ def main(
             )
 
         *shares, brier = measure(build(cache), data, name)
-        is_timed = timed and (shots, negatives) == (1, 0) and name != "box"
+        is_timed = timed and name in ("ridge", "default", "fast", "refine")
         cells = [f"{share:.1f}" for share in shares] + [f"{brier:.3f}"]
         cells.append(f"{seconds(build(None), data, name):.2f}" if is_timed else "")
         print(f"| {name} | {' | '.join(cells)} |", flush=True)

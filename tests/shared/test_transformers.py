@@ -72,10 +72,10 @@ try:
 except StackError as error:
     sys.exit(print(error))
 supports = dict(flower=[(FLOWER, Box(160, 75, 455, 370))])
-print(iou(next(model(QUERY, supports)) == 1, TRUTH))
+print("IoU", iou(next(model(QUERY, supports)) == 1, TRUTH))
 """
-    output = run_script("-c", program).splitlines()[-1]
+    output = run_script("-c", program)
     if torch.__version__ < (2, 6):
         assert "a torch that suits it" in output
     else:
-        assert float(output) > 0.95
+        assert float(output.split("IoU")[1].split()[0]) > 0.95
