@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,7 @@ class Labelled:
 
     images: list[MaskedImage]
     legend: Legend
+    root: Path | None = None
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -55,9 +57,20 @@ def read_labelled(
     used = [standing_for(split, parts)] if split else [part for part in parts if part != "test"]
     # Lists of splits may name an image twice.
     images = list(dict.fromkeys(image for part in used or parts for image in parts[part]))
+    if classes:
+        _check_spelling(classes, set().union(*layout.class_folders.values()), root)
+        images = [image for image in images if image.label] or images  # of the chosen folders
     if not images:
         raise ValueError(f"{root} holds no labelled image.")
-    return Labelled(layout.labelled(images), layout.legend)
+    return Labelled(layout.labelled(images), layout.legend, root)
+
+
+def _check_spelling(classes: Sequence[str], folders: set[str], root: Path) -> None:
+    """A name of no folder stands for the masks of them all, which may be days and not classes."""
+    spelt = {folder.casefold(): folder for folder in folders}
+    for name in sorted(set(classes) - folders):
+        if like := get_close_matches(name.casefold(), spelt, 1, 0.75):
+            raise ValueError(f"{root} has no class '{name}'. Did you mean '{spelt[like[0]]}'?")
 
 
 def _legend_of(classes: Sequence[str], root: Path) -> Legend:

@@ -21,6 +21,8 @@ from mmext_app.options import (
 
 app = typer.Typer()
 
+_READING = ("format", "foreground", "crowds", "skip_invalid")  # --cfg-options for --supports
+
 
 @app.command(cls=TakesOverrides)
 def segment(
@@ -98,7 +100,9 @@ def segment(
 
             given: Any = None  # a fitted model has its classes
             if supports:
-                given = read_supports(supports, name)
+                pairs = model[3]
+                reading = {key: pairs.pop(key) for key in _READING if key in pairs}
+                given = read_supports(supports, name, **reading)
             elif image or mask or box or name or not weights:
                 given = _examples(image, mask, box, name)
             negatives = [path for place in negative or () for path in list_pictures(place)]

@@ -1,6 +1,7 @@
 """Segmenting new classes from a few examples, with a trained few-shot model or with none."""
 
 import copy
+import logging
 import warnings
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from dataclasses import is_dataclass
@@ -50,6 +51,7 @@ TRAINING_FREE = CONFIGS / "svf/own/ridge_dinov2-s_own.py"
 
 _LEAST_SIZE = 32
 _GPU_BATCH = 16
+_NOTED_DOUBT = 2
 
 
 def _merged(
@@ -327,9 +329,17 @@ class FewShotInferencer(Inferencer):
             return []
         if self._matching_size:
             try:
-                return self.predictor.learn(supports, len(names), tile)
+                learned = self.predictor.learn(supports, len(names), tile)
             except EmptyMask as error:
                 raise _unseen(names, supports, error.position + 1) from None
+            doubts = zip(names, (each.concept.doubt for each in learned), strict=True)
+            if doubted := [name for name, doubt in doubts if doubt > _NOTED_DOUBT]:
+                logging.getLogger(__name__).warning(
+                    "Images with no label for %s look much like it, so only close matches will be "
+                    "found. If they do show it, label or remove them.",
+                    name_some(doubted),
+                )
+            return learned
         if examples.negatives:
             raise ValueError(
                 "A trained head takes no negative examples. To use them with its backbone, give "

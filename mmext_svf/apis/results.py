@@ -56,13 +56,8 @@ def write_results(
         results = inferencer.each_result(paths, supports, reader, threshold, tile, write)
         with closing(results):
             for position, summary in results:
-                path = paths[position]
-                coco.add(
-                    relative_path(path, out).as_posix(),
-                    summary.shape,
-                    summary.regions,
-                    summary.presence,
-                )
+                path = relative_path(paths[position], out)
+                coco.add(path.as_posix(), summary.shape, summary.regions, summary.presence)
                 each = zip(classes, summary.presence, summary.pixels, strict=True)
                 rows += [(path, *row) for row in each]
                 found += np.array(summary.pixels) > 0
@@ -92,7 +87,9 @@ def _write_images(
     mask.putpalette(PALETTE.ravel().tolist())
     mask.save(_made_room(folder / "masks" / f"{name}.png"))
     presence = [round(float(value), 4) for value in result.presence]
-    drawn = [(i + 1, f"{classes[i]} {presence[i]:.2f}") for i in np.flatnonzero(pixels).tolist()]
+    drawn = [
+        (i + 1, f"{i + 1}: {classes[i]} {presence[i]:.2f}") for i in np.flatnonzero(pixels).tolist()
+    ]
     best = int(np.argmax(presence))
     entries = drawn or [(0, f"nothing found ({classes[best]} {presence[best]:.2f})")]
     with_legend(image, result.labels, entries).save(_made_room(folder / "overlays" / f"{name}.jpg"))

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
+from mmext.data.files import warn_skipped
 from mmext.data.images import Source, is_path
 from mmext.data.labelled import Labelled, read_labelled
 from mmext.data.masked_images import OutlinedImage
@@ -70,6 +71,8 @@ class SupportSet:
     @property
     def files(self) -> list[Path]:
         sources = [*(source for pair in self._pairs() for source in pair), *self.negatives]
+        if isinstance(self.given, Labelled) and self.given.root:
+            sources.append(self.given.root)  # results in it would later be read as labels
         return [Path(source) for source in sources if is_path(source)]
 
     def supports(self, reader: Reader) -> list[Support]:
@@ -102,11 +105,18 @@ class SupportSet:
                 yield replace(support, only=label, boxed=isinstance(mask, Box))
 
 
-def read_supports(folder: Path, classes: Sequence[str] | None = None) -> Labelled:
-    """Read a labelled folder; see ``read_labelled``."""
+def read_supports(folder: Path, classes: Sequence[str] | None = None, **options: Any) -> Labelled:
+    """Read a labelled folder; see ``read_labelled``.
+
+    YOLO takes an image without a file for empty. Among supports it is more likely not labelled yet,
+    and as a negative it would hide the class everywhere.
+    """
     if not folder.is_dir():
         raise FileNotFoundError(f"There is no folder of supports {folder}.")
-    return read_labelled(folder, classes=classes)
+    found = read_labelled(folder, classes=classes, **options)
+    bare = [image.path for image in found.images if image.mask == image.path]
+    warn_skipped(folder, bare, "images without an annotation file")
+    return replace(found, images=[image for image in found.images if image.mask != image.path])
 
 
 def _blank(reader: Reader, image: Source) -> np.ndarray:

@@ -87,10 +87,11 @@ class Survey:
 
     @property
     def presence(self) -> Tensor:
-        """(K,) log-odds. Tiles give their mean odds, since their best grows with their number."""
+        """(K,) log-odds. One sure tile is enough, and so are many that are fairly sure."""
         if not self.tiles:
             return self.whole.presence
-        return self.whole.presence.maximum(self._of_tiles.logsumexp(0) - math.log(len(self.tiles)))
+        mean = self._of_tiles.logsumexp(0) - math.log(len(self.tiles))
+        return self.whole.presence.maximum(mean).maximum(self._of_tiles.amax(0) - self._luck)
 
     def probabilities(self, classes: Tensor, shape: Sequence[int], least: float) -> Tensor:
         """Return one (len(classes), h, w) map for an image of ``shape``.
@@ -107,6 +108,11 @@ class Survey:
         return F.pad(logits, (0, 0, 0, 0, 1, 0)).softmax(0)[1:]
 
     @property
+    def _luck(self) -> float:
+        """The log-odds that the best tile is taken to gain from their number alone."""
+        return math.log(len(self.tiles)) / 2
+
+    @property
     def _of_tiles(self) -> Tensor:
         return torch.stack([scores.presence for _, scores in self.tiles])
 
@@ -118,7 +124,7 @@ class Survey:
             for side, cells, span in zip(shape, scores.logits.shape[1:], first.region, strict=True)
         ]
         total, weights = torch.zeros(len(classes), *grid), torch.zeros(grid)
-        needed = self._of_tiles.amax(0).clamp_max(least + math.log(len(self.tiles)) / 2)
+        needed = self._of_tiles.amax(0).clamp_max(least + self._luck)
         for tile, scores in self.tiles:
             rows, columns = _scaled(tile.region, shape, grid)
             size = weights[rows, columns].shape

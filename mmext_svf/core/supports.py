@@ -50,7 +50,7 @@ def classes_in(labels: np.ndarray) -> list[int]:
 def thickness(mask: np.ndarray) -> float:
     """Return the width in pixels of a strip whose pixels lie as deep in it as the mask's do."""
     framed = np.pad(mask.view(np.uint8), 1)
-    return 4 * float(cv2.distanceTransform(framed, cv2.DIST_L2, 3).sum()) / np.count_nonzero(mask)
+    return float(4 * cv2.distanceTransform(framed, cv2.DIST_L2, 3).sum() / np.count_nonzero(mask))
 
 
 def largest_share(mask: np.ndarray) -> float:

@@ -22,6 +22,7 @@ from mmext.data.masks import IGNORE
 from mmext.messages import StackError
 from mmext_app.main import app
 from mmext_svf.apis import Box, FewShotInferencer
+from mmext_svf.apis.supports import read_supports
 from mmext_svf.core.concepts import Example, learn, score
 from mmext_svf.core.drawing import Scores, Survey, draw
 from mmext_svf.core.edges import follow_colours
@@ -140,6 +141,10 @@ def test_the_command_takes_a_folder_and_its_results_read_back(tmp_path, monkeypa
     Path("own/classes.txt").write_text("=flower\n天空\n", "utf-8")
     line = f"segment in --supports own --size {SIZE} --out out --json --device cpu"
     result = json.loads(CliRunner().invoke(app, line.split(), catch_exceptions=False).stdout)
+    assert "mix with the input" in str(
+        CliRunner().invoke(app, [*line.split(), "--out", "own/out"]).exception
+    )
+    assert "../in/shown.png" in Path("out/presence.csv").read_text("utf-8")
     assert [row["pictures"] for row in result["classes"]] == [1, 1]
 
     labels = np.asarray(Image.open("out/masks/shown.png"))
@@ -185,6 +190,36 @@ def test_the_command_names_a_slip(tmp_path, options, message):
     assert message in str(
         CliRunner().invoke(app, ["segment", str(tmp_path), *options.split()]).exception
     )
+
+
+def test_names_pick_class_folders_and_unlabelled_images_are_no_negatives(tmp_path):
+    for name in ("images/cat", "images/dog", "masks/cat", "masks/dog", "yolo/images"):
+        (tmp_path / name).mkdir(parents=True)
+        Image.fromarray(np.eye(8, dtype=bool)).save(tmp_path / name / "1.png")
+    yolo = (tmp_path / "yolo").rename(tmp_path.with_name("yolo"))
+    (dog,) = read_supports(tmp_path, ["dog"]).images
+    assert Path(dog.path).parent.name == "dog"
+    with pytest.raises(ValueError, match="Did you mean 'cat'"):
+        read_supports(tmp_path, ["Cats"])
+
+    (yolo / "labels").mkdir()
+    (yolo / "labels/2.txt").write_text("0 0.5 0.5 0.5 0.5")
+    Image.new("RGB", (8, 8)).save(yolo / "images/2.png")
+    (boxed,) = read_supports(yolo, ["cat"]).images
+    assert (Path(boxed.path).name, boxed.boxed) == ("2.png", True)
+
+
+@pytest.mark.parametrize(("best", "found"), [(3.0, True), (1.0, False)])
+def test_one_sure_tile_among_many_is_enough(best, found):
+    def scores(value):
+        return Scores(torch.full((1, 4, 4), 3 * value), torch.tensor([value]))
+
+    tiles = cut((300, 400), 50)
+    survey = Survey(
+        scores(-4.0), [(tile, scores(best if tile is tiles[20] else -4.0)) for tile in tiles]
+    )
+    labels = draw(np.zeros((300, 400, 3), np.uint8), survey).labels
+    assert labels[tiles[20].core].any() == labels.any() == found
 
 
 def test_python_names_a_slip(model, monkeypatch):
