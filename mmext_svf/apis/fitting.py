@@ -39,7 +39,9 @@ class FitReport:
 
     Attributes:
         groups: The images' paths. Near-duplicates are in one group, and were held out together.
+        are_alike: Most images look so alike that they had to test each other.
         shown: For each class, the images that show it.
+        negatives: The images that show no class.
         miou: The mean of ``iou``. None if no class could be scored.
         iou: For each class that at least two groups show.
         image_iou: For each image with one of those classes, marked or true: their pooled IoU.
@@ -49,7 +51,9 @@ class FitReport:
 
     path: Path
     groups: list[list[str]]
+    are_alike: bool
     shown: dict[str, int]
+    negatives: int
     miou: float | None
     iou: dict[str, float]
     image_iou: dict[str, float]
@@ -77,6 +81,16 @@ class FitReport:
         if self.miou is not None and len(self.groups) < FOLDS:
             notes.append(
                 f"With under {FOLDS} distinct images, the score is rough and nothing tunes."
+            )
+        if self.miou is not None and self.are_alike:
+            notes.append(
+                "Most images look alike, and were tested against each other. If they are frames of "
+                "one scene, the score is too high for any other."
+            )
+        if 2 * self.negatives > images:
+            notes.append(
+                f"{self.negatives} images have no object, and were learnt as background. If they "
+                "are only not labelled yet, remove them and fit again."
             )
         return notes
 
@@ -187,7 +201,9 @@ def _report(path: Path, paths: list[str], names: Sequence[str], outcome: Outcome
     return FitReport(
         path,
         groups=[[paths[i] for i in group] for group in members],
+        are_alike=outcome.are_alike,
         shown=dict(zip(names, outcome.shows.sum(0).tolist(), strict=True)),
+        negatives=int((~outcome.shows.any(1)).sum()),
         miou=None if overlaps is None else float(mean_iou(overlaps.sum(0))),
         iou={} if overlaps is None else scored(names, overlaps.sum(0)),
         image_iou={} if overlaps is None else scored(paths, overlaps.sum(1)),

@@ -148,6 +148,13 @@ def test_ignored_pixels_are_neither_learnt_nor_scored(tmp_path, small):
     assert iou(segmented(found.path, image).labels[:, SIDE // 2 :], truth[:, SIDE // 2 :], 1) > 60
 
 
+def test_a_folder_of_mostly_empty_masks_is_pointed_out(tmp_path, small):
+    root = write(tmp_path / "few", [scene(i, () if i else (1, 2)) for i in range(3)])
+    found = fit(root, tmp_path / "m.safetensors", **small)
+    assert found.miou is None
+    assert found.notes()[-1].startswith("2 images have no object")
+
+
 def test_an_image_in_two_class_folders_has_both_masks(tmp_path, small):
     for label, name in enumerate(("a", "b"), 1):
         for part in ("images", "masks"):
@@ -205,7 +212,7 @@ def test_a_mosaic_is_tiled_and_an_enlarged_image_is_not(report):
 
 def test_large_images_are_learnt_in_tiles(tmp_path, small):
     root = write(tmp_path / "large", [scene(i, side=3 * SIDE) for i in range(2)])
-    found = fit(root, tmp_path / "m.safetensors", **small)
+    found = fit(root, tmp_path / "m.safetensors", **dict(small, size=np.int64(SIDE)))
     image, truth = scene(9, side=3 * SIDE)
     assert found.tile == SIDE
     assert len(found.groups) == 2

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from mmext.data.masks import IGNORE
 from mmext_svf.core.fitting.examples import SAMPLES, Example
 from mmext_svf.core.fitting.fit import measurably_better
-from mmext_svf.core.fitting.folds import assign_folds, likeness, near_duplicates
+from mmext_svf.core.fitting.folds import assign_folds, likeness, near_duplicates, parts_look_alikes
 from mmext_svf.core.fitting.network import LayeredViT
 from mmext_svf.core.fitting.presence import calibrate
 from mmext_svf.core.fitting.ridge import CELLS, cell_shares, moments, solve
@@ -77,7 +77,10 @@ def test_shifted_frames_are_grouped_but_a_fixed_cameras_defects_are_not():
 def test_where_all_images_look_alike_only_copies_are_grouped():
     alike = np.full((4, 4), 0.93)
     alike[0, 3] = alike[3, 0] = 0.99
-    assert near_duplicates(alike).tolist() == [0, 1, 2, 0]
+    groups = near_duplicates(alike)
+    assert groups.tolist() == [0, 1, 2, 0]
+    assert parts_look_alikes(alike, groups)
+    assert not parts_look_alikes(alike - 0.05, groups)
 
 
 def test_folds_keep_groups_whole_and_part_a_rare_class():

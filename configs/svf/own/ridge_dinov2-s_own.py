@@ -1,5 +1,5 @@
-# No training: ridge regression on frozen DINOv2 features. `mmext segment` uses it when it gets no
-# checkpoint, and `mmext folds` scores it on your own masks.
+# No training: ridge regression on frozen DINOv2 features. `mmext folds` scores it on your own
+# masks. Without a checkpoint, `mmext segment` takes its backbone from here.
 _base_ = ["../../_base_/datasets/own_masks.py", "../../_base_/svf_runtime.py"]
 
 data_root = "data/my_masks"

@@ -15,7 +15,13 @@ from mmext.data.masks import IGNORE
 from mmext_svf.core.checkpoint import merge_factors
 from mmext_svf.core.features import Encoder, resized
 from mmext_svf.core.fitting.examples import Example
-from mmext_svf.core.fitting.folds import FOLDS, assign_folds, likeness, near_duplicates
+from mmext_svf.core.fitting.folds import (
+    FOLDS,
+    assign_folds,
+    likeness,
+    near_duplicates,
+    parts_look_alikes,
+)
 from mmext_svf.core.fitting.model import FittedSegmentor
 from mmext_svf.core.fitting.network import LayeredViT, Lower, deepest
 from mmext_svf.core.fitting.ridge import CELLS
@@ -49,6 +55,7 @@ class Outcome:
     Attributes:
         shows: (images, K), the classes that are large enough to be seen.
         groups: Near-duplicates have one number.
+        are_alike: Most images look so alike that they had to test each other.
         overlaps: (images, K, 2) held-out intersections and unions before tuning, if there are any.
         trial: None if tuning was not tried.
     """
@@ -56,6 +63,7 @@ class Outcome:
     model: FittedSegmentor
     shows: np.ndarray
     groups: np.ndarray
+    are_alike: bool
     overlaps: np.ndarray | None
     trial: Trial | None
 
@@ -90,7 +98,8 @@ def fit_model(
         raise ValueError("No class is large enough to be seen. Raise --size, or give a --tile.")
 
     of_image = owners == np.arange(len(supports))[:, None]
-    groups = _groups(unfolded, of_image.argmax(1))
+    alike = _likeness(unfolded, of_image.argmax(1))
+    groups = near_duplicates(alike)
     shows = of_image @ unfolded.shows
     folded = replace(unfolded, folds=assign_folds(groups, shows)[owners])
     settings, overlaps = folded.validate()
@@ -106,7 +115,7 @@ def fit_model(
     head = folded.head(settings)
     model = FittedSegmentor(backbone, head, size, shape, asdict(scale), settings.follows_colours)
     by_image = None if overlaps is None else np.tensordot(of_image, overlaps, 1)
-    return Outcome(model, shows, groups, by_image, trial)
+    return Outcome(model, shows, groups, parts_look_alikes(alike, groups), by_image, trial)
 
 
 def measurably_better(before: np.ndarray, after: np.ndarray, groups: np.ndarray) -> bool:
@@ -175,8 +184,8 @@ def _examples(
     return examples, np.array(owners)
 
 
-def _groups(folded: Folded, firsts: np.ndarray) -> np.ndarray:
-    """Find near-duplicates by the deepest features of each image, or of its most telling tile."""
+def _likeness(folded: Folded, firsts: np.ndarray) -> np.ndarray:
+    """Compare images by their deepest features, or by those of their most telling tiles."""
     vectors = [deepest(folded.features[i])[0].movedim(0, 2) for i in firsts]
     foregrounds = [F.avg_pool2d(folded.shares[i][:, 1:].sum(1), CELLS)[0] for i in firsts]
-    return near_duplicates(likeness(vectors, foregrounds))
+    return likeness(vectors, foregrounds)

@@ -46,6 +46,11 @@ def near_duplicates(alike: np.ndarray) -> np.ndarray:
     return groups
 
 
+def parts_look_alikes(alike: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether ``near_duplicates`` had to raise its threshold for these groups."""
+    return bool((alike[groups[:, None] != groups] > _THRESHOLDS[0]).any())
+
+
 def assign_folds(groups: np.ndarray, shows: np.ndarray) -> np.ndarray:
     """Return each image's fold, of at most ``FOLDS``. Negatives are spread like a class.
 

@@ -41,7 +41,7 @@ class FittedSegmentor(nn.Module):
     ) -> None:
         super().__init__()
         self.backbone, self.head = backbone, head
-        self.size, self.shape = size, tuple(shape)
+        self.size, self.shape = int(size), tuple(shape)
         self.scale, self.follows_colours = Scale(**scale), follows_colours
 
     def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:

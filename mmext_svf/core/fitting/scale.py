@@ -35,7 +35,7 @@ class Scale:
             tile: A side to take instead; 0 is for whole images.
         """
         if tile:
-            return cls(tile)
+            return cls(float(tile))
         sides, shares, widths = [], [], defaultdict(list)
         for values in labels:
             sides.append(side_of(values.shape))
@@ -48,8 +48,8 @@ class Scale:
         # A smaller tile would be enlarged, which costs time and shows no more detail.
         side = max(median(map(median, widths.values())) / _PATCHES_ACROSS * size / patch, size)
         if tile is None and median(sides) >= LEAST_ZOOM * max(side, 1.25 * size):
-            return cls(side)
-        return cls(max(*sides, size), median(shares))
+            return cls(float(side))
+        return cls(float(max(*sides, size)), float(median(shares)))
 
     def regions(self, labels: np.ndarray, most: int) -> list[Region]:
         """Return the parts of a labelled image to learn from, the most telling first.
