@@ -91,7 +91,7 @@ def require_module(module: str, feature: str) -> None:
 
 @cache
 def _guard_against_transformers() -> None:
-    """Keep an installed transformers, which no plugin uses, from breaking the toolboxes' imports.
+    """Keep an installed transformers from breaking the toolboxes' imports.
 
     mmpretrain's multimodal models are switched off only if they cannot import. Otherwise they
     would take ``mmpretrain.models`` with them, and with it mmdet's and mmseg's.
