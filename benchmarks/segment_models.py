@@ -25,7 +25,7 @@ def kept(folder: Path | None, function: Callable[[Any], Any]) -> Callable[[Any],
 
     def remembering(array: Any) -> Any:
         pixels = np.ascontiguousarray(array)
-        path = folder / f"{hashlib.sha1(pixels).hexdigest()}-{pixels.shape[-2]}.pt"
+        path = folder / f"{hashlib.sha1(pixels.tobytes()).hexdigest()}-{pixels.shape[-2]}.pt"
         if not path.is_file():
             folder.mkdir(parents=True, exist_ok=True)
             torch.save(tree_map_only(Tensor, Tensor.half, function(array)), path)

@@ -56,7 +56,8 @@ def learn(predictor: Any, data: Episodes, episode: Episode, run: str) -> Any:
         return predictor.encode(pairs)
     ((image, mask),) = pairs
     boxes = np.zeros_like(mask)
-    for left, top, width, height, _ in cv2.connectedComponentsWithStats(np.uint8(mask == 1))[2][1:]:
+    _, _, stats, _ = cv2.connectedComponentsWithStats((mask == 1).astype(np.uint8))
+    for left, top, width, height, _ in stats[1:]:
         boxes[top : top + height, left : left + width] = 1
     return predictor.learn([Support(image.view, boxes.view, "boxes", boxed=True)], 1)[0]
 
@@ -78,7 +79,7 @@ def measure(predictor: Any, data: Episodes, run: str) -> list[float]:
             errors.append(result.presence[0])
     sums = np.array([np.sum(rows, 0) for rows in counts.values()])
     shares = [*(sums[:, ::2] / sums[:, 1::2]).mean(0), np.mean(marked or np.nan), np.mean(empty)]
-    return [*(100 * share for share in shares), float(np.mean(np.square(errors)))]
+    return [*(float(100 * share) for share in shares), float(np.mean(np.square(errors)))]
 
 
 def seconds(predictor: Any, data: Episodes, run: str) -> float:

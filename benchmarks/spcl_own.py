@@ -58,7 +58,7 @@ def tracklets(rows: list[Row]) -> list[Row]:
     linked: list[Row] = []
     for row in rows:
         _, video, frame, _ = row["path"].name.split("_")
-        last = linked[-1] if linked else dict(row, video="", tracklet=0)
+        last: Row = linked[-1] if linked else dict(row, video="", tracklet=0)
         is_same = (last["identity"], last["video"]) == (row["identity"], video)
         goes_on = is_same and int(frame) - last["frame"] <= _GAP
         tracklet = last["tracklet"] + (not goes_on)
@@ -83,17 +83,19 @@ RUNS: dict[str, tuple[Callable[..., Iterable[Row]], Callable[..., list[Row]], li
 
 def score_parts(run: Path, rows: list[Row]) -> dict[str, float]:
     """Score the halves of a run's model, and the untrained network of the first release."""
-    released = Embedder(ReIDResNet("resnet18.tv_in1k"), EmbeddingNeck(512, gem=True)).eval()
-    released.backbone.init_weights()
+    backbone = ReIDResNet("resnet18.tv_in1k")
+    released = Embedder(backbone, EmbeddingNeck(512, gem=True)).eval()
+    backbone.init_weights()
     inferencer = ReIDInferencer(run, device="cpu")
     blend = inferencer.model.blend
     networks = dict(released=released, trained=inferencer.model.plain)
     networks |= dict(start=blend.start.plain) if blend.start else {}
     paths = [row["path"] for row in rows]
-    features = {
-        name: torch.stack([row for _, row in inferencer.embedded(paths, lambda _, x, f=f: f(x))])
-        for name, f in networks.items()
-    }
+
+    def embed(network: Callable[[Tensor], Tensor]) -> Tensor:
+        return torch.stack([row for _, row in inferencer.embedded(paths, lambda _, x: network(x))])
+
+    features = {name: embed(network) for name, network in networks.items()}
     features["trained, whitened"] = blend.whitening(features["trained"])
     if blend.start:
         features["start, whitened"] = blend.start.blend.whitening(features["start"])

@@ -57,7 +57,8 @@ def pets(root: Path) -> Source:
 
 def wbc(root: Path) -> Source:
     def labels(image: Path) -> np.ndarray:
-        return np.digitize(Image.open(image.with_suffix(".png")).convert("L"), (64, 192))
+        grey = np.asarray(Image.open(image.with_suffix(".png")).convert("L"))
+        return np.digitize(grey, (64, 192))
 
     images = sorted((root / "Dataset 2").glob("*.bmp"))
     return Source(["cytoplasm", "nucleus"], images[::2], images[1::2], labels)

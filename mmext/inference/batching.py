@@ -1,7 +1,7 @@
 """Planning batches from the images' headers, so that memory is bounded before any is decoded."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from itertools import chain
@@ -29,7 +29,7 @@ class Batch:
     size: int = 0
 
 
-def plan_batches(sources: Sequence[Source], batch_size: int) -> Iterator[Batch]:
+def plan_batches(sources: Sequence[Source], batch_size: int) -> Generator[Batch, None, None]:
     """Yield batches of at most ``batch_size`` items, and of ``BATCH_PIXELS`` or else one source.
 
     They depend on nothing else, so results do not vary with the number of cores or devices.

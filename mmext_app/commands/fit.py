@@ -58,13 +58,13 @@ def fit(
     Example: mmext fit labelled --out model.safetensors
     """
     flags = dict(size=size, tile=tile, backbone=backbone, pretrained=pretrained, steps=steps)
-    given = {key: value for key, value in flags.items() if value is not None}
-    arguments = dict(images=images, out=out, classes=name, seed=seed, device=device) | given
+    given: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}
+    arguments: dict[str, Any] = dict(images=images, out=out, classes=name, seed=seed, device=device)
     with reporting(as_json) as result:
         with loading():
             from mmext_svf import apis
 
-        report = apis.fit(**arguments | parsed_overrides(options))
+        report = apis.fit(**arguments | given | parsed_overrides(options))
         result |= _as_data(report) if as_json else _as_text(report)
 
 

@@ -107,13 +107,13 @@ def _by_key(crops: Sequence[Crop]) -> Callable[[Any], Crop]:
 
 
 def _ranking_columns(rankings: Rankings, out: Path, marked: bool, tracklets: bool) -> Columns:
-    rows = [
+    rows: list[tuple[Any, ...]] = [
         (number, query, rank, match, score)
         for number, (query, ranked) in enumerate(rankings.items(), 1)
         for rank, (match, score) in enumerate(ranked, 1)
     ]
     numbers, queries, ranks, matches, scores = ([row[i] for row in rows] for i in range(5))
-    columns = dict(query=_paths(queries, out), rank=ranks, match=_paths(matches, out))
+    columns: Columns = dict(query=_paths(queries, out), rank=ranks, match=_paths(matches, out))
     columns["similarity"] = [round(score, 4) for score in scores]
     columns |= _boxes(queries, "query_") | _boxes(matches, "match_")
     if tracklets:
@@ -150,7 +150,8 @@ def _found_tracks(rankings: Rankings, gallery: Sequence[Crop]) -> dict[Crop, int
 def _cluster_columns(identities: Mapping[Crop, int], out: Path) -> Columns:
     """Return a table that training reads."""
     crops = list(identities)
-    columns = dict(path=_paths(crops, out), identity=list(identities.values())) | _boxes(crops)
+    columns: Columns = dict(path=_paths(crops, out), identity=list(identities.values()))
+    columns |= _boxes(crops)
     if any(crop.tracklet for crop in crops):
         columns["tracklet"] = [crop.tracklet for crop in crops]
     if all(crop.camera is not None for crop in crops):

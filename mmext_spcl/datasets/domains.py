@@ -79,7 +79,8 @@ class Domain:
         """Return what tracklets and labels say about the crops, if anything."""
         if (self.tracklets < 0).all() and (self.taught < 0).all():
             return None
-        return Constraints(self.tracklets, self._apart.tolist(), self.taught)
+        apart = [(int(one), int(other)) for one, other in self._apart]
+        return Constraints(self.tracklets, apart, self.taught)
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -153,8 +154,9 @@ class SpCLDataset(Dataset):
         """Yield what training knows of each crop, which a resumed run must find unchanged."""
         crops = map(self.crop, range(len(self)))
         cameras = chain(self.source.cameras, self.target.cameras)
-        links = np.stack([self.target.tracklets, self.target.offered], 1).tolist()
-        links = [[]] * len(self.source) + [link * (max(link) >= 0) for link in links]
+        pairs = np.stack([self.target.tracklets, self.target.offered], 1).tolist()
+        links: list[list[int]] = [[]] * len(self.source)
+        links += [pair if max(pair) >= 0 else [] for pair in pairs]
         for crop, camera, row, link in zip(crops, cameras, self.memory_rows, links, strict=True):
             label = [row, *link] if link else row
             yield dict(

@@ -134,8 +134,8 @@ def _from_split(runner: Runner, target: Domain, test_may_choose: bool) -> Valida
     split = getattr(dataset, "scored_split", "test")
     source = f"of the {split} split" if split else f"in {dataset.root}"
     keys = ("gt_label", "camera", "is_query", "is_gallery")
-    columns = (np.array([row[key] for row in rows]) for key in keys)
-    found = Validation(source, dataset, np.arange(len(rows)), *columns)
+    labels, cameras, is_query, is_gallery = (np.array([row[key] for row in rows]) for key in keys)
+    found = Validation(source, dataset, np.arange(len(rows)), labels, cameras, is_query, is_gallery)
     found = replace(found, may_choose=split != "test" or test_may_choose)
 
     trained = {(realpath(crop.path), crop.box): i for i, crop in enumerate(target.crops())}

@@ -1,5 +1,6 @@
 """SpCL as an mmdet re-ID model."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from mmdet.models import BaseReID
 from mmdet.registry import MODELS
 from mmdet.structures import ReIDDataSample
 from mmengine.dist import all_gather
-from torch import Tensor
+from torch import Tensor, nn
 
 from mmext.engine.registries import sized
 from mmext.io.weights import WeightMismatchError
@@ -29,6 +30,9 @@ class SpCL(BaseReID, Blending):
         test_domain: Whose BN layers embed at test time: ``target`` or ``source``.
         init_cfg: Refused, with what to write instead.
     """
+
+    data_preprocessor: nn.Module
+    extract_feat: Callable[..., Tensor]
 
     def __init__(
         self,

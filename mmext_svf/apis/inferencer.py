@@ -155,7 +155,7 @@ class FewShotInferencer(Inferencer):
     ) -> Iterator[np.ndarray | None]:
         """Return an iterator of the ``labels`` alone that ``segment`` gives."""
         results = self.segment(queries, supports, reader, **options)
-        return (result and result.labels for result in results)
+        return (None if result is None else result.labels for result in results)
 
     def segment(
         self,
@@ -381,7 +381,7 @@ def _moved(value: Any, device: torch.device) -> Any:
     """Return encoded classes with their tensors on another device."""
     if isinstance(value, Tensor):
         return value.to(device)
-    if is_dataclass(value):
+    if is_dataclass(value) and not isinstance(value, type):
         return type(value)(**{key: _moved(part, device) for key, part in vars(value).items()})
     return [_moved(part, device) for part in value] if isinstance(value, list | tuple) else value
 

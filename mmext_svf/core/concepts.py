@@ -75,7 +75,7 @@ def learn(examples: Sequence[Example], reference: Reference) -> Concept:
     Some example must show the class. Those that do not are negatives.
     """
     examples = [example for example in examples if example.known.any()]
-    moments = sum(map(_moments, examples))
+    moments = sum(map(_moments, examples), torch.zeros(()))
     negatives = [e for e in examples if e.background.any() and not e.inside.any()]
     concept = _fit(examples, moments, reference)
     # Each is judged by a fit to the others, as a query would be. A mislabelled one is outvoted.

@@ -78,9 +78,10 @@ class Survey:
         settled: Collection[int] = (),
     ) -> "Survey":
         """Add the scores of tiles with the side ``tile``, if the image is much larger than that."""
-        tiles, scores = cut(image.shape, tile), []
+        tiles = cut(image.shape, tile)
         if len(tiles) == 1 or len(settled) == len(whole.presence):
             return cls(whole)
+        scores: list[Scores] = []
         for start in range(0, len(tiles), _TILES_AT_ONCE):
             scores += scorer([image[part.region] for part in tiles[start : start + _TILES_AT_ONCE]])
         return cls(whole, list(zip(tiles, scores, strict=True)), settled)

@@ -76,7 +76,7 @@ class Encoder:
         batches = defaultdict(list)
         for i, x in enumerate(inputs):
             batches[i if x.is_cpu else x.shape].append(i)
-        features = {}
+        features: dict[int, Tensor] = {}
         for members in batches.values():
             batch = torch.cat([inputs[i] for i in members])
             with fast_linears(batch):

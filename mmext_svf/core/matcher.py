@@ -70,7 +70,8 @@ class Matcher:
     def segment(
         self, image: np.ndarray, classes: Sequence[Learned], threshold: float = THRESHOLD
     ) -> Segmentation:
-        return draw(image, *self.survey([image], classes), threshold, self.refine)
+        (survey,) = self.survey([image], classes)
+        return draw(image, survey, threshold, self.refine)
 
     def learn(
         self, supports: Sequence[Support], count: int, tile: float | None = None
@@ -120,7 +121,7 @@ class Matcher:
                 mask = labels == label
                 tile = cells * thickness(mask) / _CELLS_ACROSS
                 found[label].append((side_of(mask.shape), tile, largest_share(mask)))
-        scales = []
+        scales: list[tuple[float, float | None]] = []
         for label in range(1, count + 1):
             if label not in found:
                 raise EmptyMask(label - 1)

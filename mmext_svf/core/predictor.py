@@ -90,17 +90,17 @@ class Predictor:
         def scorer(parts: Sequence[np.ndarray]) -> list[Scores]:
             return [_scores(self._logits(part, classes)) for part in parts]
 
-        return [Survey.of(image, *scorer([image]), scorer, tile) for image in images]
+        return [Survey.of(image, scorer([image])[0], scorer, tile) for image in images]
 
     @torch.no_grad()
     def _logits(self, image: np.ndarray, classes: Sequence[Encoded]) -> list[Tensor]:
         """Return each class's (2, h, w) background and foreground, without the padding."""
         fitted = self.canvas.fit(as_sample(image, np.zeros(image.shape[:2], np.uint8)))
-        features = self.run(self.model.encode_query, self._tensor([fitted]))
+        features, base = self.run(self.model.encode_query, self._tensor([fitted]))
         rows, columns = fitted["content_shape"]
         logits = []
         for supports, own in classes:
-            coarse = self.model.segment(*features, supports, own).logits.float()
+            coarse = self.model.segment(features, base, supports, own).logits.float()
             logits.append(resize(coarse, self.canvas.size)[0, :, :rows, :columns])
         return logits
 
@@ -111,5 +111,6 @@ class Predictor:
 
 def _scores(logits: Sequence[Tensor]) -> Scores:
     margins = torch.stack([foreground - background for background, foreground in logits])
-    cells = [-(-side // _CELL) for side in margins.shape[1:]]
-    return Scores(F.adaptive_avg_pool2d(margins.cpu(), cells), margins.amax((1, 2)).cpu())
+    rows, columns = (-(-side // _CELL) for side in margins.shape[1:])
+    pooled = F.adaptive_avg_pool2d(margins.cpu(), (rows, columns))
+    return Scores(pooled, margins.amax((1, 2)).cpu())

@@ -71,7 +71,8 @@ class Evidence:
         even = _EVEN_LIKENESS * min(self.shots, _MOST_SHOTS) ** _GROWTH_WITH_SHOTS
         resembles = _LIKENESS_WEIGHT * _log(likeness.topk(count).values.mean() / even)
 
-        best = sum(x / x.max().clamp_min(_SMALL) for x in (likeness, scores)).topk(count).indices
+        by_likeness, by_score = (x / x.max().clamp_min(_SMALL) for x in (likeness, scores))
+        best = (by_likeness + by_score).topk(count).indices
         stands_out = _CONTRAST_BIAS + _PEAK_WEIGHT * _log(scores[best].mean() / self.peak)
         if len(self.outside):
             near, far = (_distance(cells[best], kept) for kept in (self.inside, self.outside))

@@ -1,6 +1,7 @@
 """SAM 2.1, which turns boxes and points into masks, and by those redraws a coarse prediction."""
 
 import threading
+from typing import Any
 
 import cv2
 import numpy as np
@@ -37,7 +38,7 @@ class Sam:
     """
 
     def __init__(self, device: torch.device, name: StrPath = SAM, side: int = _HALF_SIDE) -> None:
-        self.model = _load(str(name), side).to(device).eval()
+        self.model: Any = _load(str(name), side).to(device).eval()
         self.side = side
         self._normaliser = EpisodeNormaliser().to(device)
         self._busy = threading.Lock()

@@ -95,8 +95,8 @@ def _polygons(mask: np.ndarray, tolerance: float) -> Iterator[np.ndarray]:
     # OpenCV traces pixel centres. So trace the grid of corners, midpoints and centres instead.
     grid = np.zeros((2 * height + 1, 2 * width + 1), np.uint8)
     grid[1::2, 1::2] = mask[top : top + height, left : left + width]
-    grid = cv2.dilate(grid, np.ones((3, 3), np.uint8))
-    contours, tree = cv2.findContours(grid, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    grown = cv2.dilate(grid, np.ones((3, 3), np.uint8))
+    contours, tree = cv2.findContours(grown, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
     rings = [_ring(contour, tolerance) + np.array([left, top], np.float32) for contour in contours]
     for polygon, (_, _, hole, parent) in zip(rings, tree[0], strict=True):
         if parent < 0:

@@ -86,7 +86,7 @@ def fit_model(
     """
     scale = Scale.of((s.labels() for s in supports), size, backbone.strides[0], tile)
     encoder = Encoder(backbone, normalise, size)
-    examples, owners = _examples(supports, encoder, scale)
+    examples, owners = _examples(supports, encoder, scale, backbone.strides[0])
     lowers, features = [], []
     for example in tqdm(examples, "Encoding", delay=2, leave=False):
         lower = backbone.lower(normalise(torch.from_numpy(example.image).movedim(2, 0)[None]))
@@ -167,7 +167,7 @@ class _Tuner:
 
 
 def _examples(
-    supports: Sequence[Support], encoder: Encoder, scale: Scale
+    supports: Sequence[Support], encoder: Encoder, scale: Scale, patch: int
 ) -> tuple[list[Example], np.ndarray]:
     """Return the images or their tiles at the model's size, and which image each is from."""
     examples, owners = [], []
@@ -175,7 +175,7 @@ def _examples(
         image, labels = support.image(), support.labels()
         for region in scale.regions(labels, max(_TILES // len(supports), _FEWEST_TILES)):
             pixels = resized(image[region], *encoder.prepare(image[region]).shape[2:])
-            example = Example.of(pixels, labels[region], encoder.backbone.strides[0])
+            example = Example.of(pixels, labels[region], patch)
             if (example.labels != IGNORE).any():
                 examples.append(example)
                 owners.append(number)

@@ -90,7 +90,8 @@ class FittedPredictor:
         return self.segment(image).labels
 
     def segment(self, image: np.ndarray, threshold: float = THRESHOLD) -> Segmentation:
-        return draw(image, *self.survey([image]), threshold, self.refine)
+        (survey,) = self.survey([image])
+        return draw(image, survey, threshold, self.refine)
 
     def survey(
         self, images: Sequence[np.ndarray], classes: object = None, tile: float | None = None
