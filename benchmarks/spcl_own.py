@@ -116,6 +116,8 @@ def main(
     run: Annotated[list[str] | None, typer.Option(help=f"Default: {', '.join(RUNS)}.")] = None,
     seed: Annotated[list[int] | None, typer.Option(help="Default: 1 and 2.")] = None,
     parts: Annotated[bool, typer.Option(help="Also score the parts of each model.")] = True,
+    epochs: Annotated[int | None, typer.Option(help="Stop after this many.")] = None,
+    resume: Annotated[bool, typer.Option(help="Go on with the runs in --work-dir.")] = False,
     work_dir: Path = Path("work_dirs/spcl_own"),
 ) -> None:
     """Print each run's held-out mAP and R1. Training never sees the test table."""
@@ -126,7 +128,15 @@ def main(
         write_table(folder / "train.csv", labelled([r for r in rows if r["split"] == "train"]))
         write_table(folder / "test.csv", held_out := [r for r in rows if r["split"] != "train"])
         common = ["--work-dir", folder, "--cfg-options", f"randomness.seed={number}"]
-        run_tool("train", CONFIG, *common, *settings, f"data_root={folder / 'train.csv'}")
+        settings = [*settings, *([f"train_cfg.max_epochs={epochs}"] if epochs else [])]
+        run_tool(
+            "train",
+            CONFIG,
+            *["--resume"] * resume,
+            *common,
+            *settings,
+            f"data_root={folder / 'train.csv'}",
+        )
         run_tool("test", CONFIG, folder, *common, f"data_root={folder / 'test.csv'}")
         scores = {key: last_scores(folder)[f"reid/{key}"] for key in ("mAP", "R1")}
         scores |= score_parts(folder, held_out) if parts else {}

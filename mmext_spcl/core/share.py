@@ -6,8 +6,8 @@ from torch import Tensor
 
 from mmext_spcl.core.retrieval import evaluate_retrieval, have_matches
 
-MOST_SHARE = 0.7
-_AGREEMENTS = (0.05, 0.65)  # at which the share is 0, and MOST_SHARE
+MOST_SHARE = 0.85
+_AGREEMENTS, _SHARES = (0.05, 0.5, 0.7), (0, 0.525, MOST_SHARE)
 _LEAST_SHARE = 0.05  # that is worth running a second network for
 _MOST_QUERIES = 1000
 
@@ -32,5 +32,5 @@ def share_of_start(start: Tensor, groups: np.ndarray, views: np.ndarray) -> floa
     labels = torch.from_numpy(np.where(groups < 0, groups.max() + 1, groups))  # outliers distract
     seen = torch.from_numpy(views)
     scores = evaluate_retrieval(start[asked], start, labels[asked], labels, seen[asked], seen)
-    share = round(float(np.interp(scores["mAP"], _AGREEMENTS, (0, MOST_SHARE))), 2)
+    share = round(float(np.interp(scores["mAP"], _AGREEMENTS, _SHARES)), 2)
     return share if share >= _LEAST_SHARE else 0.0

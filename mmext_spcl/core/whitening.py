@@ -1,5 +1,6 @@
 """Whitening: giving less weight to the directions in which all crops vary most."""
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -28,16 +29,22 @@ class Whitening(nn.Module):
         self.register_buffer("matrix", None)
 
     @torch.no_grad()
-    def fit(self, features: Tensor) -> None:
-        """Learn from the (N, C) unit features of unlabelled crops."""
+    def fit(self, features: Tensor, identities: np.ndarray | None = None) -> None:
+        """Learn from (N, C) unit features.
+
+        Args:
+            identities: (N,) numbers, -1 where unknown. The directions in which the crops of a known
+                identity differ, such as pose, then get less weight still.
+        """
         count, width = features.shape
         mean = features.float().mean(0)
         with torch.autocast(features.device.type, enabled=False):
             centred = features.float() - mean
-            covariance = centred.T @ centred / count
-            variances, axes = torch.linalg.eigh(covariance if mean.is_cuda else covariance.cpu())
-            floor = (_FLOOR + _PRIOR / count) * variances.sum() / min(count, width)
-            matrix = axes * (1 + variances.clamp(min=0) / (floor + 1e-8)) ** -0.25 @ axes.T
+            matrix = _damping(centred, (_FLOOR + _PRIOR / count) / min(count, width), 0.25)
+            if identities is not None and (identities >= 0).any():
+                known = identities >= 0
+                units = F.normalize(centred[known] @ matrix)
+                matrix = matrix @ _damping(_deviations(units, identities[known]), 1 / width, 0.5)
         if self.mean is None or self.matrix is None:
             self.mean, self.matrix = torch.empty_like(mean), mean.new_empty(width, width)
         # Not quite the whole mean, which would leave nothing of a lone crop or of copies.
@@ -54,6 +61,24 @@ class Whitening(nn.Module):
         """Make room for the state of features such as the (C,) ``like``, or for none."""
         self.mean = None if like is None else torch.zeros_like(like)
         self.matrix = None if like is None else torch.eye(len(like)).to(like)
+
+
+def _damping(rows: Tensor, floor: float, power: float) -> Tensor:
+    """Return the matrix that shrinks each axis of centred ``rows`` by a power of its variance.
+
+    Args:
+        floor: The share of the total variance below which an axis is left about as it is.
+    """
+    covariance = rows.T @ rows / len(rows)
+    variances, axes = torch.linalg.eigh(covariance if rows.is_cuda else covariance.cpu())
+    ratios = variances.clamp(min=0) / (floor * variances.sum() + 1e-8)
+    return (axes * (1 + ratios) ** -power @ axes.T).to(rows)
+
+
+def _deviations(rows: Tensor, identities: np.ndarray) -> Tensor:
+    """Subtract each identity's mean. ``index_add_`` would vary from run to run on CUDA."""
+    order, counts = identities.argsort(kind="stable"), np.unique(identities, return_counts=True)[1]
+    return torch.cat([part - part.mean(0) for part in rows[order].split(counts.tolist())])
 
 
 def whitened(features: Tensor) -> Tensor:

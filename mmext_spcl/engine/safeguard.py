@@ -196,8 +196,11 @@ def _memory_hook(runner: Runner) -> HybridMemoryHook:
 
 def _whiten(runner: Runner, rows: Tensor) -> None:
     """Fit the whitening to the target's memory rows or, without a target, to the source's."""
-    target = rows[runner.train_dataloader.dataset.source_classes :]
-    bare_model(runner).blend.whitening.fit(target if len(target) else rows)
+    dataset, whitening = runner.train_dataloader.dataset, bare_model(runner).blend.whitening
+    if not len(dataset.target):
+        return whitening.fit(rows)
+    labels = dataset.target.taught if _memory_hook(runner).constraints else None
+    whitening.fit(rows[dataset.source_classes :], labels)
 
 
 @contextmanager

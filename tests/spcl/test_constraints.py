@@ -7,8 +7,10 @@ from scipy.linalg import fractional_matrix_power
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+from mmext_spcl import evaluate_retrieval
 from mmext_spcl.core.adaptive import fitted_clustering, identity_size
 from mmext_spcl.core.constraints import Constraints
+from mmext_spcl.core.share import share_of_start
 from mmext_spcl.core.whitening import Whitening, whitened
 
 
@@ -37,6 +39,20 @@ def test_whitening_is_the_fourth_root_of_the_floored_covariance():
     expected = (features - 0.999 * features.mean(0)) @ torch.tensor(matrix).float()
     assert_close(whitened(features), F.normalize(expected), atol=1e-4, rtol=0)
     assert Whitening()(features) is features
+
+
+def test_known_identities_show_whitening_what_to_ignore():
+    features, identities = subjects([10] * 30, noise=0.2, width=32)
+    features[:, :8] = torch.randn(300, 8, generator=torch.Generator().manual_seed(1))  # a pose
+    features, others = F.normalize(features), torch.tensor(identities[100:])
+
+    def score(labels):
+        (whitening := Whitening()).fit(features, labels)
+        rows, own = whitening(features[100:]), torch.arange(200)
+        return evaluate_retrieval(rows, rows, others, others, own, own)["mAP"]
+
+    assert score(np.where(identities < 10, identities, -1)) > score(None) + 0.1
+    assert score(np.arange(300)) == score(None)  # a lone crop varies in nothing
 
 
 @pytest.mark.parametrize("count", [1, 5])
@@ -95,3 +111,11 @@ def test_a_tracklet_shares_its_label_and_no_label_joins_one_seen_beside_it():
     known = Constraints(np.array([0, 1, 1, 2]), [(0, 2)], np.array([0, 0, -1, -1]))
     groups = known.enforce(np.array([0, 1, 1, 1]), at_angles(0, 10, 11, 12))
     assert partition(groups) == [[0, 1, 2], [3]]
+
+
+def test_the_start_keeps_its_share_only_where_it_finds_the_clusters():
+    features, identities = subjects([10] * 100)
+    views, groups = np.arange(1000) % 2, np.where(identities < 90, identities, -1)
+    assert share_of_start(features, groups, views) == 0.85
+    assert share_of_start(features, np.random.default_rng(0).permutation(groups), views) == 0
+    assert share_of_start(features, np.full(1000, -1), views) == 0.85
