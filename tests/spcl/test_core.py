@@ -116,7 +116,7 @@ def test_the_resnet_is_torchvisions_with_last_stride_one(name):
     images = torch.randn(1, 3, 64, 32)
     expected = nn.Sequential(*list(reference.children())[:-2])(images)
     assert expected.shape[2:] == (4, 2)
-    assert_close(ours(images)[0], expected, rtol=1e-3, atol=1e-3)
+    assert_close(ours(images)[-1], expected, rtol=1e-3, atol=1e-3)
 
 
 def test_the_sampler_prefers_other_cameras_and_gives_outliers_once():

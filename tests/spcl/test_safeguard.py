@@ -223,3 +223,20 @@ def test_a_released_cpu_run_keeps_its_network_and_resumes(tmp_path, market):
     anew = make_runner(config, tmp_path / "new", {**options, "load_from": str(tmp_path / "run")})
     assert anew.model.backbone.layer4[0].conv1.stride == (1, 1)
     assert anew.model.neck.feat_bn.num_features == 512
+
+
+def test_an_averaged_model_is_scored_as_it_is_saved(tmp_path, market):
+    options = quick(market, **LEARNS, custom_hooks=[dict(type="EMAHook", momentum=0.2)])
+    make_runner(OWN, tmp_path, {**options, "default_hooks.safeguard.validate": True}).train()
+    tested = make_runner(OWN, tmp_path / "test", quick(market, load_from=str(tmp_path))).test()
+    assert before_and_after(tmp_path)[1] == pytest.approx(tested["reid/mAP"], abs=0.06)
+
+
+def test_the_general_hook_keeps_the_best_of_a_validation_loop(tmp_path, market):
+    loader = load_config(USL, quick(market)).test_dataloader.to_dict()
+    options = quick(market, val_dataloader=loader, val_evaluator=dict(type="RetrievalMetric"))
+    options |= {"val_cfg": {}, "custom_hooks": [dict(type="KeepBestHook", metric="reid/mAP")]}
+    make_runner(USL, tmp_path, {**options, "optim_wrapper.optimizer.lr": 0.3}).train()
+    scores = [*map(float, re.findall(r"reid/mAP: ([\d.]+) ", log_of(tmp_path)))]
+    assert before_and_after(tmp_path) == pytest.approx([scores[0], max(scores)], abs=0.06)
+    assert find_checkpoint(tmp_path).name == f"best_model_epoch_{np.argmax(scores)}.pth"
