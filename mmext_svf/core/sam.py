@@ -127,7 +127,7 @@ def _load(name: str, side: int) -> torch.nn.Module:
     except Exception as error:  # beside too old a torch it fails in any way
         raise StackError(
             f"--refine needs transformers, and a torch that suits it: {error}. Run: "
-            "pip install 'transformers>=5' 'torch>=2.6'"
+            "pip install 'transformers>=5.20' 'torch>=2.6'"
         ) from None
     with downloading(name, "--sam"):
         settings, _ = Sam2Config.get_config_dict(name)
