@@ -197,6 +197,21 @@ def test_tuning_is_kept_only_if_it_helps(
     assert iou(segmented(found.path, image).labels, truth, 1) > 70
 
 
+def test_a_last_round_that_goes_wrong_is_undone(folder, small, tmp_path, monkeypatch):
+    def tune(backbone, normalise, folded, folds, *_):
+        for values in backbone.parameters():
+            if values.requires_grad and len(folds) == 6:
+                values.data.normal_(std=1e3)
+
+    monkeypatch.setattr(fitting, "measurably_better", lambda *_: True)
+    monkeypatch.setattr(fitting, "tune", tune)
+    monkeypatch.setattr(validation, "MATCHING_SHARES", [1])  # which rests on the tuned blocks alone
+    found = fit(folder, tmp_path / "m.safetensors", **small)
+    key = "blocks.5.mlp.fc2.weight"
+    saved, start = load_file(found.path)[f"backbone.{key}"], load_file(small["pretrained"])[key]
+    torch.testing.assert_close(saved, start)
+
+
 def test_a_mosaic_is_tiled_and_an_enlarged_image_is_not(report):
     scenes = [scene(i, (1,) if i == 5 else ()) for i in range(16)]
     image, truth = (

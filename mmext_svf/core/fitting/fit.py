@@ -109,7 +109,7 @@ def fit_model(
         tuner = _Tuner(backbone, normalise, lowers, settings, steps, seed)
         trial, tuned = tuner.trial(folded, overlaps, owners, groups[owners])
         if trial and trial.helps:
-            folded, backbone = tuner.round(tuned, range(FOLDS)), tuner.merged
+            backbone, folded = tuner.finish(tuned, overlaps)
 
     shape = mode(example.image.shape[:2] for example in examples)
     head = folded.head(settings)
@@ -157,6 +157,15 @@ class _Tuner:
         scores = (float(mean_iou(counts.sum(0))) for counts in (before, after))
         helps = measurably_better(before, after, groups[held_out])
         return Trial(len(set(owners[held_out])), next(scores), next(scores), helps), tuned
+
+    def finish(self, tried: Folded, untuned: np.ndarray) -> tuple[LayeredViT, Folded]:
+        """Go on with all folds, and undo that if it ends below the ``untuned`` overlaps."""
+        checked = copy.deepcopy(self.merged)
+        final = self.round(tried, range(FOLDS))
+        overlaps = final.overlaps(self.settings, np.arange(len(final.folds)))
+        if mean_iou(overlaps.sum(0)) < mean_iou(untuned.sum(0)):
+            return checked, tried
+        return self.merged, final
 
     def round(self, folded: Folded, folds: Sequence[int]) -> Folded:
         """Tune on some folds, and encode all images again."""
