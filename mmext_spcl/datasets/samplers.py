@@ -11,7 +11,8 @@ from mmext.seeding import Draw
 from mmext_spcl.core.sampling import identity_batches
 from mmext_spcl.datasets.domains import SpCLDataset
 
-_IMAGES_PER_STEP = 64  # short epochs: clustering again gains more than further steps do
+# A small set soon overfits its clusters, and gains more from clustering again than from steps.
+_IMAGES, _STEPS = (800, 3000), (12, 100)
 
 
 @DATA_SAMPLERS.register_module()
@@ -19,7 +20,7 @@ class IdentitySampler:
     """Draws each domain's batches from its groups. All ranks draw the same ones.
 
     Args:
-        iterations: Batches in an epoch. ``auto`` follows the number of images, from 10 to 100.
+        iterations: Batches in an epoch. ``auto`` follows the number of images, from 12 to 100.
         instances: Pictures drawn from a group at a time.
 
     Attributes:
@@ -34,7 +35,7 @@ class IdentitySampler:
         seed: int | None = None,
     ) -> None:
         if iterations == "auto":
-            iterations = min(max(len(dataset) // _IMAGES_PER_STEP, 10), 100)
+            iterations = int(np.interp(len(dataset), _IMAGES, _STEPS))
         if min(iterations, instances) < 1:
             raise ValueError(
                 f"iterations and instances must be positive; got {iterations, instances}."

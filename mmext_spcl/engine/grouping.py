@@ -97,11 +97,15 @@ class Grouping:
         return from_first_rank(lambda: _obeying(known, labels, rows)), found
 
     def _needs_narrowing(self, clustering: Clustering, labels: np.ndarray) -> bool:
-        """Weak features give purer clusters with fewer neighbours than with a still wider eps."""
         if self.options.get("k1") != AUTO or clustering.k1 < 2:
             return False
-        may_add_clusters = self.options.get("eps") == AUTO and clustering.k1 >= _WIDE_K1
-        return _is_giant(labels) or (may_add_clusters and has_many_outliers(torch.tensor(labels)))
+        is_sparse = self._narrows_first(clustering) and has_many_outliers(torch.tensor(labels))
+        return _is_giant(labels) or is_sparse
+
+    def _narrows_first(self, clustering: Clustering) -> bool:
+        """Fewer neighbours give purer clusters than a wider eps, which joins identities."""
+        is_free = self.options.get("k1") == self.options.get("eps") == AUTO
+        return is_free and clustering.k1 >= _WIDE_K1
 
     def _settings(
         self, runner: Runner, features: Tensor, cameras: np.ndarray, known: Constraints | None
@@ -121,7 +125,7 @@ class Grouping:
     def _labels(
         self, clustering: Clustering, neighbourhoods: Any, alpha: float | None
     ) -> tuple[np.ndarray, float | None]:
-        if self.options.get("eps") == AUTO:
+        if self.options.get("eps") == AUTO and not self._narrows_first(clustering):
             _, result = widened(clustering, neighbourhoods, alpha)
         else:
             (result,) = clustering.labels(neighbourhoods, [clustering.eps], alpha)

@@ -59,7 +59,7 @@ def test_pre_training_then_spcl(tmp_path, pretrained, people):
     options = spcl.quick(crops, model=model, checkpoint=str(pretrained))
     make_runner("spcl/own/spcl_convvit-base_1xb64-50e_own.py", tmp_path, options).train()
     inferencer = ReIDInferencer(tmp_path)
-    assert inferencer(crops).shape == (48, 16)
+    assert inferencer(crops).shape == (48, 2 * 16)  # beside the start's features
     start, end = start_and_end(inferencer.model.backbone, pretrained)
     assert_close(end, start, rtol=0, atol=0.02)
     assert_moved_by_gradients(end, start)

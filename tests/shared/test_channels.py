@@ -38,7 +38,7 @@ def test_spcls_neck_and_a_toolboxs_backbone():
     config = "spcl/own/spcl_r18_1xb32-15e_own.py"
     assert built(config).eval()(torch.zeros(1, 3, 32, 16)).shape == (1, 128 + 256 + 512)
     narrow = dict(type="ResNet", depth=18, base_channels=8, _delete_=True)
-    assert built(config, backbone=narrow).neck.feat_bn.num_features == 64
+    assert built(config, backbone=narrow).neck.feat_bn.num_features == 16 + 32 + 64
     with pytest.raises(ValueError, match="set in_channels of EmbeddingNeck"):
         built(config, backbone=dict(type="mmpretrain.LeNet5", _delete_=True))  # for grey images
 
