@@ -103,7 +103,11 @@ class FeatureInferencer(_ConvMAEInferencer):
         output, notes = "features", resize_notes(self._transforms())
         if self.model.head is not None:
             output, notes = "probabilities", dict(notes, classes=json.dumps(self.classes))
-        return export_onnx(Normalised(self.model, self.preprocessor), inputs, output, path, notes)
+        model = self.model
+        if self.settings["model"]["type"] == "MRMAE":  # torch 2.1 exports only a norm with weights
+            neck = MeanNormNeck(model.backbone.channels[-1]).to(self.device)
+            model = Classifier(model.backbone, neck, None)
+        return export_onnx(Normalised(model, self.preprocessor), inputs, output, path, notes)
 
     def _model(self) -> dict[str, Any]:
         model = super()._model()
