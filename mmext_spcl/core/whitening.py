@@ -43,7 +43,7 @@ class Whitening(nn.Module):
             matrix = _damping(centred, (_FLOOR + _PRIOR / count) / min(count, width), 0.25)
             if identities is not None and (identities >= 0).any():
                 known = identities >= 0
-                units = F.normalize(centred[known] @ matrix)
+                units = F.normalize(centred[torch.from_numpy(known)] @ matrix)
                 matrix = matrix @ _damping(_deviations(units, identities[known]), 1 / width, 0.5)
         if self.mean is None or self.matrix is None:
             self.mean, self.matrix = torch.empty_like(mean), mean.new_empty(width, width)
