@@ -13,6 +13,14 @@ _INFERENCERS = {
 }
 
 
+def open_reid(model: tuple[Any, ...]) -> Any:
+    """Open ``model_arguments`` as a re-ID model."""
+    with loading():
+        from mmext_spcl.apis import ReIDInferencer
+
+        return ReIDInferencer(*model)
+
+
 def open_model(model: tuple[Any, ...], *kinds: str) -> Any:
     """Open ``model_arguments``, which must be those of one of the ``kinds`` of model."""
     with loading():
@@ -20,9 +28,7 @@ def open_model(model: tuple[Any, ...], *kinds: str) -> Any:
 
         weights = model[0]
         if "SpCL" in kinds and not (weights and weights.expanduser().exists()):
-            from mmext_spcl.apis import ReIDInferencer
-
-            return ReIDInferencer(*model)  # which takes a backbone's name, and refuses any other
+            return open_reid(model)  # which takes a backbone's name, and refuses any other
         if weights is None:
             raise ValueError("Give the WEIGHTS of the model.")
         return open_inferencer({kind: _INFERENCERS[kind] for kind in kinds}, *model)

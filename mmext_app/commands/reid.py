@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from mmext_app.inferencers import open_reid
 from mmext_app.options import (
     Device,
     ForeignConfig,
@@ -13,7 +14,6 @@ from mmext_app.options import (
     Overrides,
     Precision,
     TakesOverrides,
-    loading,
     model_arguments,
     reporting,
 )
@@ -121,10 +121,3 @@ def split_paths(paths: list[Path], *inputs: str) -> list[Any]:
         if path.suffix in (".pth", ".safetensors") or (path / "last_checkpoint").is_file():
             raise ValueError(f"{usage}: {path} holds weights, not images.")
     return [None, *paths][-len(inputs) - 1 :]
-
-
-def open_reid(model: tuple[Any, ...]) -> Any:
-    with loading():
-        from mmext_spcl.apis import ReIDInferencer
-
-        return ReIDInferencer(*model)
