@@ -93,13 +93,20 @@ def score(features: Tensor, concepts: Sequence[Concept]) -> Scores:
     """Score one image's (C, h, w) features for classes that compete for its cells."""
     cells = cells_of(features)
     raw = cells @ torch.stack([concept.weight for concept in concepts], 1)
+    logits = _logits(_spread(raw, cells)).T.unflatten(1, features.shape[1:])
+    return Scores(logits.cpu(), presence_of(features, concepts))
+
+
+def presence_of(features: Tensor, concepts: Sequence[Concept]) -> Tensor:
+    """Return the ``presence`` of ``score`` alone, in a small part of the time."""
+    cells = cells_of(features)
+    raw = cells @ torch.stack([concept.weight for concept in concepts], 1)
     winners = raw.argmax(1)
     presence = [
         concept.evidence(cells, raw[:, i], winners == i) - concept.doubt
         for i, concept in enumerate(concepts)
     ]
-    logits = _logits(_spread(raw, cells))
-    return Scores(logits.T.unflatten(1, features.shape[1:]).cpu(), torch.stack(presence).cpu())
+    return torch.stack(presence).cpu()
 
 
 def _moments(example: Example) -> Tensor:

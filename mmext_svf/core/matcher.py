@@ -88,9 +88,8 @@ class Matcher:
         tile = min(side for side, _ in scales) if tile is None else tile
         examples = defaultdict(list)
         for support in tqdm(supports, "Supports", delay=2, leave=False):
-            for features, labels in self._views(support, tile):
-                for label in range(1, count + 1):
-                    examples[label].append(Example.of(features, support.mask(labels, label)))
+            for label, example in self.examples(support, count, tile):
+                examples[label].append(example)
         return [
             Learned(learn(examples[label], self.reference), *scale)
             for label, scale in enumerate(scales, 1)
@@ -108,19 +107,32 @@ class Matcher:
             surveys.append(Survey.of(image, whole, scorer, side, settled))
         return surveys
 
+    def examples(self, support: Support, count: int, tile: float) -> list[tuple[int, Example]]:
+        """Return what one support says of each class. A subclass may keep this, and ``sizes``."""
+        return [
+            (label, Example.of(features, support.mask(labels, label)))
+            for features, labels in self._views(support, tile)
+            for label in range(1, count + 1)
+        ]
+
+    def sizes(self, support: Support) -> dict[int, tuple[float, float, float]]:
+        """Return for each class of a support the image's side, a tile's, and the class's share."""
+        cells, labels = self.encoder.size / cell_side(self.encoder.backbone), support.labels()
+        masks = ((label, labels == label) for label in classes_in(labels))
+        return {
+            label: (side_of(m.shape), cells * thickness(m) / _CELLS_ACROSS, largest_share(m))
+            for label, m in masks
+        }
+
     def _score(self, concepts: Sequence[Concept], images: Sequence[np.ndarray]) -> list[Scores]:
         return [score(features, concepts) for features in self.encoder.each(images)]
 
     def _scales(self, supports: Sequence[Support], count: int) -> list[tuple[float, float | None]]:
         """Return each class's ``tile`` and ``share``."""
         least, found = max(self.encoder.size, _LEAST_TILE), defaultdict(list)
-        cells = self.encoder.size / cell_side(self.encoder.backbone)
         for support in supports:
-            labels = support.labels()
-            for label in classes_in(labels):
-                mask = labels == label
-                tile = cells * thickness(mask) / _CELLS_ACROSS
-                found[label].append((side_of(mask.shape), tile, largest_share(mask)))
+            for label, sizes in self.sizes(support).items():
+                found[label].append(sizes)
         scales: list[tuple[float, float | None]] = []
         for label in range(1, count + 1):
             if label not in found:
