@@ -6,8 +6,9 @@ from torch import Tensor
 
 from mmext_spcl.core.retrieval import evaluate_retrieval, have_matches
 
-MOST_SHARE = 0.85
-_AGREEMENTS, _SHARES = (0.05, 0.5, 0.7), (0, 0.525, MOST_SHARE)
+MOST_SHARE = 0.98
+_AGREEMENTS, _SHARES = (0.05, 0.5, 0.7), (0, 0.525, 0.85)
+_ENOUGH_GROUPS = 100
 _LEAST_SHARE = 0.05  # that is worth running a second network for
 _MOST_QUERIES = 1000
 
@@ -17,6 +18,8 @@ def share_of_start(start: Tensor, groups: np.ndarray, views: np.ndarray) -> floa
 
     If the start already finds those groups, training has nothing new to learn from them, and
     mostly forgets what tells their members apart. If it cannot, training has left it behind.
+    A few groups teach little that holds for other identities, so the trained network's odds
+    shrink with their number.
 
     Args:
         start: (N, C) the starting model's features of the training crops.
@@ -32,5 +35,7 @@ def share_of_start(start: Tensor, groups: np.ndarray, views: np.ndarray) -> floa
     labels = torch.from_numpy(np.where(groups < 0, groups.max() + 1, groups))  # outliers distract
     seen = torch.from_numpy(views)
     scores = evaluate_retrieval(start[asked], start, labels[asked], labels, seen[asked], seen)
-    share = round(float(np.interp(scores["mAP"], _AGREEMENTS, _SHARES)), 2)
+    share = float(np.interp(scores["mAP"], _AGREEMENTS, _SHARES))
+    trained = (1 - share) * min(len(np.unique(groups[groups >= 0])) / _ENOUGH_GROUPS, 1)
+    share = min(round(share / (share + trained), 2), MOST_SHARE)
     return share if share >= _LEAST_SHARE else 0.0

@@ -1,6 +1,6 @@
 """Keeping a run from handing back something worse than it started from."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -16,12 +16,13 @@ from mmext.engine.ranks import from_first_rank, on_every_rank
 from mmext.engine.wrapping import bare_model
 from mmext_spcl.core.embedder import joined
 from mmext_spcl.core.share import MOST_SHARE, share_of_start
+from mmext_spcl.core.whitening import Whitening
 from mmext_spcl.engine.embedding import embed_batches
 from mmext_spcl.engine.features import image_batches
 from mmext_spcl.engine.memory_hook import HybridMemoryHook
 from mmext_spcl.engine.validation import Validation, find_validation
 
-_SHARES = (0.0, 0.15, 0.3, 0.5, 0.7, 0.85)
+_SHARES = (0.0, 0.15, 0.3, 0.5, 0.7, 0.85, 0.95)
 _FEWEST_TO_CHOOSE = 10  # identities, for their score to choose the share
 _CLEAR_GAIN = 0.3  # mAP
 
@@ -84,10 +85,11 @@ class SafeguardHook(Hook):
         if not runner.iter:
             if self.share == 0:
                 model.expect(())  # not even the start that came with load_from
-            _whiten(runner, memory.embedded(runner))
+            model.blend.whitening.fit(_own_rows(runner), _labels(runner, validation))
         start = model.blend.start if runner.iter else model
         if start and validation:
-            run.start_scored = embed_batches(model, start.embed, run.images)
+            with _as_scored(runner, start, validation, lambda: _plain_features(runner, start)):
+                run.start_scored = embed_batches(model, start.embed, run.images)
         if start and self.share is None and len(loader.dataset.target):
             run.start_trained_on = _target_features(runner, start)
         if validation and start:
@@ -115,15 +117,16 @@ class SafeguardHook(Hook):
         if validation and not validation.may_choose and runner.epoch + 1 < runner.max_epochs:
             validation = None
         with _averaged_weights(runner) as is_averaged:
-            rows = _memory_hook(runner).embedded(runner, anew=is_averaged)
-            _whiten(runner, rows)
+            rows = _own_rows(runner, anew=is_averaged)
+            model.blend.whitening.fit(rows, _labels(runner, run.validation))
             if validation and validation.dataset is None:
-                own = rows[runner.train_dataloader.dataset.source_classes + validation.rows]
+                own = rows[validation.rows]
             elif validation:
                 own = embed_batches(model, model.plain, run.images)
         share, score = from_first_rank(lambda: self._unscored_share(runner, run)), None
         if validation:
-            own = model.blend.whitening(own)
+            with _as_scored(runner, model, validation, lambda: rows):
+                own = model.blend.whitening(own)
             share, score = from_first_rank(lambda: self._scored_share(run, own, share))
         model.blend.weigh_start(share)
         scored = "" if score is None else f", and mAP is {score:.1f}"
@@ -178,13 +181,26 @@ class SafeguardHook(Hook):
         return best, scores[best]
 
 
+def _own_rows(runner: Runner, anew: bool = False) -> Tensor:
+    """Return the target's memory rows or, without a target, the source's."""
+    dataset, rows = runner.train_dataloader.dataset, _memory_hook(runner).embedded(runner, anew)
+    return rows[dataset.source_classes :] if len(dataset.target) else rows
+
+
+def _plain_features(runner: Runner, start: Any) -> Tensor:
+    return _embedded_target(runner, start.plain) if runner.iter else _own_rows(runner)
+
+
 def _target_features(runner: Runner, start: Any) -> Tensor:
-    model, loader = bare_model(runner), runner.train_dataloader
-    dataset = loader.dataset
-    if start is model and not model.blend.start:  # the memory has just been filled by it
-        return model.blend.whitening(model.memory.features[dataset.source_classes :])
-    batches = image_batches(dataset, range(len(dataset.source), len(dataset)), loader)
-    return embed_batches(model, start.embed, batches)
+    if start.blend.start:
+        return _embedded_target(runner, start.embed)
+    return start.blend.whitening(_plain_features(runner, start))
+
+
+def _embedded_target(runner: Runner, embed: Callable[[Tensor], Tensor]) -> Tensor:
+    loader = runner.train_dataloader
+    rows = range(len(loader.dataset.source), len(loader.dataset))
+    return embed_batches(bare_model(runner), embed, image_batches(loader.dataset, rows, loader))
 
 
 def _memory_hook(runner: Runner) -> HybridMemoryHook:
@@ -194,13 +210,28 @@ def _memory_hook(runner: Runner) -> HybridMemoryHook:
     raise ValueError("SafeguardHook needs a HybridMemoryHook among the config's hooks.")
 
 
-def _whiten(runner: Runner, rows: Tensor) -> None:
-    """Fit the whitening to the target's memory rows or, without a target, to the source's."""
-    dataset, whitening = runner.train_dataloader.dataset, bare_model(runner).blend.whitening
-    if not len(dataset.target):
-        return whitening.fit(rows)
-    labels = dataset.target.taught if _memory_hook(runner).constraints else None
-    whitening.fit(rows[dataset.source_classes :], labels)
+def _labels(runner: Runner, validation: Validation | None = None) -> np.ndarray | None:
+    """Return the labels to whiten by: those trained on, and those that ``validation`` took."""
+    if not _memory_hook(runner).constraints:
+        return None
+    if validation and validation.all_labels is not None:
+        return validation.all_labels
+    return runner.train_dataloader.dataset.target.taught
+
+
+@contextmanager
+def _as_scored(
+    runner: Runner, model: Any, validation: Validation, rows: Callable[[], Tensor]
+) -> Iterator[None]:
+    """Meanwhile, whiten ``model`` by its ``rows`` without the validation's labels."""
+    saved = model.blend.whitening
+    if validation.all_labels is not None:
+        model.blend.whitening = Whitening()
+        model.blend.whitening.fit(rows(), _labels(runner))
+    try:
+        yield
+    finally:
+        model.blend.whitening = saved
 
 
 @contextmanager

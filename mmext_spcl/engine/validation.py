@@ -36,6 +36,8 @@ class Validation:
         source: Where they are from, in words.
         dataset: What ``rows`` index, or None for the target's training crops.
         may_choose: Whether the score may choose the model, or is only reported.
+        all_labels: If its identities were taken from those to train on: the target's labels with
+            them. The saved model is whitened by these, and the scored one by the rest.
     """
 
     source: str
@@ -46,6 +48,7 @@ class Validation:
     is_query: np.ndarray
     is_gallery: np.ndarray
     may_choose: bool = True
+    all_labels: np.ndarray | None = None
 
     def __str__(self) -> str:
         return f"{len(self.matched())} identities {self.source}"
@@ -160,5 +163,6 @@ def _from_training(target: Domain) -> Validation | None:
         return None
     if (target.taught < 0).all():
         return found
+    found = replace(found, all_labels=target.taught)
     target.withhold(held := matched[: min(len(matched) // 3, 100)])
     return replace(found, is_query=np.isin(identities, held))

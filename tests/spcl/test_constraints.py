@@ -114,8 +114,10 @@ def test_a_tracklet_shares_its_label_and_no_label_joins_one_seen_beside_it():
 
 
 def test_the_start_keeps_its_share_only_where_it_finds_the_clusters():
-    features, identities = subjects([10] * 100)
-    views, groups = np.arange(1000) % 2, np.where(identities < 90, identities, -1)
+    features, identities = subjects([10] * 110)
+    views, groups = np.arange(1100) % 2, np.where(identities < 100, identities, -1)
     assert share_of_start(features, groups, views) == 0.85
     assert share_of_start(features, np.random.default_rng(0).permutation(groups), views) == 0
-    assert share_of_start(features, np.full(1000, -1), views) == 0.85
+    assert share_of_start(features, np.full(1100, -1), views) == 0.98
+    a_fifth = np.where(identities < 20, identities, -1)
+    assert share_of_start(features, a_fifth, views) == round(85 / (85 + 15 / 5), 2)

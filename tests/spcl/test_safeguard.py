@@ -14,6 +14,8 @@ from mmext.io.weights import read_weights
 from mmext_app.main import app
 from mmext_spcl import evaluate_retrieval
 from mmext_spcl.apis import ReIDInferencer
+from mmext_spcl.core.embedder import joined
+from mmext_spcl.core.whitening import Whitening
 from mmext_spcl.datasets.domains import Domain
 from mmext_spcl.engine.validation import Validation
 from tests.helpers import assert_same_tensors, load_config, make_runner
@@ -24,7 +26,7 @@ from tests.spcl.test_training import watched
 pytestmark = pytest.mark.usefixtures("on_cpu")
 LEARNS = {
     "default_hooks.memory": dict(oracle=True),
-    "default_hooks.safeguard.validate": "test",
+    "default_hooks.safeguard": dict(share=0.35, validate="test"),
     "optim_wrapper.optimizer.lr": 0.005,
     "train_dataloader.sampler.iterations": 10,
 }
@@ -138,13 +140,33 @@ def test_partial_labels_are_trained_on_but_for_the_third_that_scores(tmp_path, m
     assert [len(group) for group in groups] == [1] * 4
     assert len(set().union(*groups) - {-1}) == 4
 
-    labelled = [i for i, crop in enumerate(crops) if crop.name[6] != "4"]
-    features = ReIDInferencer(tmp_path)([crops[i] for i in labelled])
-    identities, own, held = np.array(labelled) // 8, np.arange(36), taught[labelled] < 0
-    scores = evaluate_retrieval(
-        features[held], features, identities[held], identities, own[held], own
-    )
-    assert before_and_after(tmp_path)[1] == pytest.approx(100 * scores["mAP"], abs=0.06)
+    # The saved model is whitened by every label, and the scores by those trained on alone.
+    inferencer = ReIDInferencer(tmp_path / "epoch_1.pth")
+    model, offered = inferencer.model, runner.train_dataloader.dataset.target.offered
+    labelled = np.flatnonzero(offered >= 0)
+
+    def whitened(network, labels):
+        rows = torch.stack([row for _, row in inferencer.embedded(crops, lambda _, x: network(x))])
+        (whitening := Whitening()).fit(rows, labels)
+        return whitening(rows)[labelled]
+
+    def blended(labels):
+        parts = (whitened(part.plain, labels) for part in (model, model.blend.start))
+        return joined(*parts, model.blend.share)
+
+    def score(features):
+        identities, own, held = labelled // 8, np.arange(36), taught[labelled] < 0
+        roles = (features[held], features, identities[held], identities, own[held], own)
+        return 100 * evaluate_retrieval(*roles)["mAP"]
+
+    assert_close(inferencer([crops[i] for i in labelled]), blended(offered), atol=1e-3, rtol=0)
+    honest = [score(whitened(model.blend.start.plain, taught)), score(blended(taught))]
+    logged = [*map(float, re.findall(r"mAP is (\d+\.\d)", log_of(tmp_path)))]
+    assert logged == pytest.approx(honest, abs=0.06)
+
+    resumed = {"resume_from": str(tmp_path / "epoch_1.pth"), "train_cfg.max_epochs": 2}
+    make_runner(OWN, tmp_path / "moved", quick(data) | resumed).train()
+    assert before_and_after(tmp_path / "moved")[0] == logged[0]
 
 
 def test_a_full_set_of_labels_scores_the_run_and_is_not_trained_on(tmp_path, market):
