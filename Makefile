@@ -2,7 +2,7 @@ VENV ?= .venv
 export VENV
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-upstream lint env
+.PHONY: demo test test-upstream lint docs env
 
 demo: env
 	$(BIN)/mmext demo
@@ -13,11 +13,14 @@ test: env
 test-upstream:
 	$(MAKE) test VENV=$(VENV)-upstream STACK=upstream
 
-lint: env
+lint: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
+
+docs: env
+	$(BIN)/mkdocs build
 
 env:
 	@bash tools/setup_env.sh

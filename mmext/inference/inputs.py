@@ -15,6 +15,7 @@ Inputs = Pictures | Source | Iterable[Source]
 
 
 def list_pictures(inputs: Pictures) -> list[Path]:
+    """Return a folder's images at any depth, sorted. Files are returned as they are given."""
     if isinstance(inputs, Sequence) and not isinstance(inputs, str):
         return [Path(path) for path in inputs]
     path = Path(inputs).expanduser()
