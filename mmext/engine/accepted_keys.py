@@ -9,15 +9,10 @@ from mmengine import Config, registry
 
 from mmext.config.sections import scoped_sections
 from mmext.data.rendering import OPTIONS
+from mmext.engine.option_names import RUNNER_SETTINGS
 from mmext.engine.registries import registered
 
-_SETTINGS = """accelerate activation_checkpointing auto_scale_lr compile custom_hooks custom_imports
-    data_preprocessor default_hooks default_scope efficient_conv_bn_eval env_cfg experiment_name
-    find_unused_parameters launcher linked load_from log_level log_processor mixed_precision model
-    model_wrapper_cfg optim_wrapper param_scheduler randomness resume resume_from runner_type
-    sync_bn test_cfg test_dataloader test_evaluator train_cfg train_dataloader trust_checkpoint
-    tta_model tta_pipeline val_cfg val_dataloader val_evaluator visualizer work_dir"""
-SETTINGS = [*_SETTINGS.split(), *OPTIONS]
+SETTINGS = [*RUNNER_SETTINGS, *OPTIONS]
 """The top-level keys that the runner or the toolboxes' scripts read."""
 
 _REGISTRIES = {

@@ -5,8 +5,9 @@ from typing import Any
 
 from mmengine.hooks import CheckpointHook, Hook
 from mmengine.registry import HOOKS
-from mmengine.runner import EpochBasedTrainLoop, Runner
+from mmengine.runner import Runner
 
+from mmext.engine.history import Outcome, counts_epochs, record_outcome
 from mmext.engine.ranks import from_first_rank
 from mmext.io.checkpoints import BEST, best_checkpoints, meta_of, position_of, read_checkpoint
 
@@ -17,10 +18,12 @@ _KEY = "mmext_score"
 def report_scores(
     runner: Runner, metric: str, before: float | None, after: float | None, note: str
 ) -> None:
-    """Log both scores on one line, as a warning if the second is lower, and tell ``--json``."""
+    """Log both scores on one line, as a warning if the second is lower, and keep both."""
     known = {k: score for k, score in dict(before=before, after=after).items() if score is not None}
     for name, score in known.items():
         runner.message_hub.update_scalar(f"val/{name}", score)
+    if after is not None:
+        record_outcome(runner, Outcome(metric, before, after, note))
     shown = ", ".join(f"{name} {score:.1f}" for name, score in known.items())
     is_worse = before is not None and after is not None and after < before
     log = runner.logger.warning if is_worse else runner.logger.info
@@ -40,7 +43,7 @@ class BestKeeper:
 
     def __init__(self, runner: Runner, metric: str, data: str = "") -> None:
         self.runner, self.metric, self.data = runner, metric, data
-        self._unit = "epoch" if isinstance(runner.train_loop, EpochBasedTrainLoop) else "iter"
+        self._unit = "epoch" if counts_epochs(runner) else "iter"
         saver = next((hook for hook in runner.hooks if isinstance(hook, CheckpointHook)), None)
         self._folder = saver and str(saver.out_dir)
         self.scores: dict[int, float] = from_first_rank(self._saved_scores)
@@ -119,8 +122,8 @@ class KeepBestHook(Hook):
             return
         if self.metric not in metrics:
             raise ValueError(f"KeepBestHook's metric {self.metric} is none of {[*metrics]}.")
-        by_epoch = isinstance(runner.train_loop, EpochBasedTrainLoop)
-        self._keeper.offer(runner.epoch if by_epoch else runner.iter, float(metrics[self.metric]))
+        position = runner.epoch if counts_epochs(runner) else runner.iter
+        self._keeper.offer(position, float(metrics[self.metric]))
 
     def after_train(self, runner: Runner) -> None:
         if self._keeper:

@@ -20,7 +20,7 @@ from mmext.data.rendering import RunRendering
 from mmext.data.results import new_results, write_csv
 from mmext.engine.loaders import build_loader
 from mmext.engine.registries import registered
-from mmext.engine.samples import draw_sample, draw_sheet
+from mmext.engine.samples import class_names, draw_sample, draw_sheet
 from mmext.engine.settings import resolve
 from mmext.messages import ManyProblems, Unlabelled
 from mmext.seeding import seeded
@@ -124,7 +124,7 @@ class _Trials(Dataset):
         if workers:
             cv2.setNumThreads(0)  # as the runner does: OpenCV's threads do not survive a fork
         found: dict[str, None] = {}
-        with tqdm(None, title, len(self), leave=False, delay=2) as progress:
+        with tqdm(None, title, len(self), leave=False, delay=2, disable=None) as progress:
             for outcomes in DataLoader(self, _CHUNK, num_workers=workers, collate_fn=list):
                 found.update(dict.fromkeys(filter(None, outcomes)))
                 progress.update(len(outcomes))
@@ -157,7 +157,7 @@ def _misfits(
         )
     if counts and not any(objects for _, objects in counts.values()):
         yield "No image shows any of the classes."
-    if not (classes := len(_classes(dataset))):
+    if not (classes := len(class_names(dataset))):
         return
     sizes = {section.get("num_classes") for section in sections(cfg.get("model"))}
     if split == "train" and (few := [n for n in sizes if isinstance(n, int) and 1 < n < classes]):
@@ -183,10 +183,6 @@ def _draw(dataset: Any, training: bool, path: Path) -> Path | None:
             _failure(lambda i: items.append(read(i)), index, "")
     if not items:
         return None
-    samples = [draw_sample(item, _classes(dataset), training) for item in items]
+    samples = [draw_sample(item, class_names(dataset), training) for item in items]
     draw_sheet(samples).save(path, quality=90)
     return path
-
-
-def _classes(dataset: Any) -> Sequence[str]:
-    return getattr(dataset, "metainfo", {}).get("classes") or ()

@@ -1,10 +1,13 @@
 """Training and testing a config with the script of the toolbox that it is written for."""
 
+import os
+import re
+import shlex
 import sys
 import time
 from argparse import ArgumentParser
 from collections.abc import Sequence
-from contextlib import redirect_stderr
+from contextlib import AbstractContextManager, nullcontext, redirect_stderr
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from io import StringIO
 from pathlib import Path
@@ -17,9 +20,15 @@ _USAGE = """usage: {script}.py CONFIG {checkpoint}[options]
 
 The options are those of the config's toolbox. List them with: {script}.py CONFIG --help"""
 
+Script = Literal["train", "test"]
 
-def run_toolbox_script(script: Literal["train", "test"], args: Sequence[str]) -> None:
-    """Run ``train.py`` or ``test.py`` of the config's ``default_scope``, in this process."""
+
+def run_toolbox_script(script: Script, args: Sequence[str], command: str | None = None) -> None:
+    """Run ``train.py`` or ``test.py`` of the config's ``default_scope``, in this process.
+
+    Args:
+        command: What the user typed, for the run's report. Default: that of our scripts.
+    """
     config = next((arg for arg in args if arg.endswith(".py") and "=" not in arg), None)
     if config is None:
         print(_USAGE.format(script=script, checkpoint="[CHECKPOINT] " if script == "test" else ""))
@@ -34,15 +43,19 @@ def run_toolbox_script(script: Literal["train", "test"], args: Sequence[str]) ->
     except StackError as error:
         sys.exit(f"error: {error}")
     toolbox = cfg.get("default_scope")
-    spec = find_spec(toolbox) if toolbox else None
-    if spec is None or spec.origin is None:
+    if (path := _script_path(toolbox, script)) is None:
         sys.exit(f"error: the default_scope of {config}, {toolbox}, is no installed toolbox")
-    path = Path(spec.origin).parent / ".mim" / "tools" / f"{script}.py"
     tool = _load(path)
+    reporting: AbstractContextManager[None] = nullcontext()
     if cfg.get("runner_type") == "MMExtRunner":
         from mmext.engine.overrides import OverridesAction, with_overrides
         from mmext.engine.patches import adapt_script
+        from mmext.engine.report import ReportHook
         from mmext.engine.runner import MMExtRunner
+        from mmext.engine.watching import watched_by
+
+        typed = command or _script_command(script, args)
+        reporting = watched_by(lambda: ReportHook(typed))
 
         parser = ArgumentParser(script, add_help=False, allow_abbrev=False)
         parser.add_argument("--cfg-options", nargs="+", action=OverridesAction)
@@ -55,11 +68,31 @@ def run_toolbox_script(script: Literal["train", "test"], args: Sequence[str]) ->
             args = [*args[:after], merged.get("load_from") or "", *args[after:]]
     sys.argv = [str(path), *args]
     try:
-        tool.main()
+        with reporting:
+            tool.main()
     except SystemExit:  # on SIGTERM, which all processes honour together
         _leave_process_group()
         raise
     _leave_process_group()
+
+
+def script_flags(toolbox: str | None, script: Script) -> list[str] | None:
+    """Return the flags of a toolbox's script, or None if it is missing. Nothing is imported."""
+    path = _script_path(toolbox, script)
+    return path and re.findall(r"""['"](--[\w-]+)['"]""", path.read_text("utf-8"))
+
+
+def _script_path(toolbox: str | None, script: Script) -> Path | None:
+    spec = find_spec(toolbox) if toolbox else None
+    if spec is None or spec.origin is None:
+        return None
+    return Path(spec.origin).parent / ".mim" / "tools" / f"{script}.py"
+
+
+def _script_command(script: Script, args: Sequence[str]) -> str:
+    processes = os.environ.get("LOCAL_WORLD_SIZE")  # torchrun sets it
+    launcher = ["torchrun", f"--nproc-per-node={processes}"] if processes else ["python"]
+    return shlex.join([*launcher, f"tools/{script}.py", *args])
 
 
 def _parses(tool: Any, path: Path, args: Sequence[str]) -> bool:

@@ -11,6 +11,7 @@ from mmengine import Config
 from mmext.config.files import ConfigFile, config_files
 from mmext.config.sections import joined, leaves, scoped_sections
 from mmext.engine.accepted_keys import SETTINGS, accepted_keys
+from mmext.engine.option_names import refuse_option
 from mmext.engine.patches import overrides_of
 
 # These resemble the settings `size` and `tta_pipeline`, and are in the dumps of many configs.
@@ -54,18 +55,18 @@ def check_options(cfg: Config, earlier: Mapping[str, Any] | None = None) -> None
         is_copied = any(values.get(place, ...) == cfg[key] for place in namesakes)
         is_misplaced = namesakes and not is_copied and not isinstance(cfg[key], dict | list | tuple)
         if _is_idle(key, cfg, files, bool(slips or is_misplaced)):
-            _refuse(key, slips or namesakes or _nearest(key, [*settings, *places]))
+            refuse_option(key, slips or namesakes or _nearest(key, [*settings, *places]))
     for path, own in accepted.items():
         for key in (str(key) for key in own.section if key not in own.keys | _READ_BY_BUILDERS):
             slips = get_close_matches(key, own.keys, 1, 0.8)
             if (slips or own.closed) and is_new(joined(path, key)):
                 nearby = [p for p in places if p.startswith(f"{path}.") and p != joined(path, key)]
-                _refuse(joined(path, key), _nearest(slips[0] if slips else key, nearby))
+                refuse_option(joined(path, key), _nearest(slips[0] if slips else key, nearby))
     hooks = {name: hook for name, hook in cfg.get("default_hooks", {}).items() if hook is not None}
     for name in (
         name for name, hook in hooks.items() if isinstance(hook, dict) and "type" not in hook
     ):
-        _refuse(
+        refuse_option(
             f"default_hooks.{name}",
             _nearest(name, [f"default_hooks.{n}" for n in hooks if n != name]),
         )
@@ -73,7 +74,7 @@ def check_options(cfg: Config, earlier: Mapping[str, Any] | None = None) -> None
         "enable"
     ) and "base_batch_size" not in scaling:
         raise ValueError(
-            "auto_scale_lr needs base_batch_size: the batch that the rate is meant for."
+            "auto_scale_lr needs base_batch_size: the batch size that the learning rate suits."
         )
 
 
@@ -92,7 +93,7 @@ def naming_unknown_arguments(cfg: Config) -> Iterator[None]:
             raise
         places = [joined(path, key) for path, own in accepted_keys(cfg).items() for key in own.keys]
         given = [path for path in paths if path in overrides_of(cfg) or path not in places]
-        _refuse((given or paths)[0], _nearest(match[1], sorted(set(places) - set(paths))))
+        refuse_option((given or paths)[0], _nearest(match[1], sorted(set(places) - set(paths))))
 
 
 def _is_idle(key: str, cfg: Config, files: list[ConfigFile], looks_like_setting: bool) -> bool:
@@ -113,10 +114,3 @@ def _nearest(key: str, places: Collection[str]) -> list[str]:
     shortened = [name for name in known if len(name) > 5 and key.startswith(name)]
     names = get_close_matches(key, shortened or known, 1, 0.5)
     return sorted((p for p in places if p.rpartition(".")[2] in names), key=len)
-
-
-def _refuse(path: str, nearest: list[str]) -> None:
-    advice = f" Did you mean {' or '.join(nearest[:4])}?" if nearest else ""
-    raise ValueError(
-        f"{path} is no option of this config, so it would do nothing.{advice}"
-    ) from None

@@ -4,6 +4,7 @@ from mmext.engine.amp import Bf16OptimWrapper
 from mmext.engine.best import KeepBestHook
 from mmext.engine.building import ToolboxBuilder
 from mmext.engine.guard import NonFiniteGuard
+from mmext.engine.history import StartScoreHook
 from mmext.engine.patches import record_overrides
 from mmext.engine.resuming import ExactResumeHook, SafeCheckpointHook
 from mmext.engine.runner import MMExtRunner
@@ -18,6 +19,7 @@ __all__ = [
     "MMExtRunner",
     "NonFiniteGuard",
     "SafeCheckpointHook",
+    "StartScoreHook",
     "StrictTestLoop",
     "ToolboxBuilder",
 ]

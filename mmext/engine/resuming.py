@@ -13,6 +13,7 @@ from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 from torch.nn.modules.batchnorm import _NormBase
 
+from mmext.engine.report_page import REPORT
 from mmext.engine.wrapping import bare_model
 from mmext.io.checkpoints import numbered_checkpoints, position_of
 
@@ -86,7 +87,8 @@ class SafeCheckpointHook(CheckpointHook):
         if foreign:
             folder = Path(tempfile.mkdtemp(prefix=f"earlier_{runner.timestamp}_", dir=self.out_dir))
             folder.chmod(Path(self.out_dir).stat().st_mode)
-            for path in foreign:
+            reports = [] if runner.iter else Path(self.out_dir).glob(REPORT)
+            for path in (*foreign, *reports):
                 path.rename(folder / path.name)
             runner.logger.warning(f"The checkpoints of an earlier run are now in {folder}")
 

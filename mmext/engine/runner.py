@@ -26,6 +26,7 @@ from mmext.engine.amp import fit_amp_to_device
 from mmext.engine.averaging import call_other_hooks, start_averages
 from mmext.engine.feeding import fed
 from mmext.engine.guard import check_weights
+from mmext.engine.history import record_scores
 from mmext.engine.loaders import build_loader
 from mmext.engine.loading import load_strictly, load_to_resume, read_for_all_ranks
 from mmext.engine.options import naming_unknown_arguments
@@ -36,6 +37,7 @@ from mmext.engine.resuming import save_after_step
 from mmext.engine.start import Start, checked_start, checkpoint_folder
 from mmext.engine.stopping import Termination
 from mmext.engine.waiting import clip_without_waiting, log_without_waiting
+from mmext.engine.watching import watchers
 from mmext.engine.wrapping import bare_model, check_sync_bn, ddp_options, wrap_on_cpu
 from mmext.io.checkpoints import latest_checkpoint, trusting
 from mmext.io.record import KEY as RECORD_KEY
@@ -79,6 +81,8 @@ class MMExtRunner(Runner):
             )
         super().__init__(*args, **kwargs)
         log_without_waiting(self.message_hub)
+        for hook in watchers():
+            self.register_hook(hook)
 
     @classmethod
     def from_cfg(cls, cfg: Config | dict[str, Any]) -> "MMExtRunner":
@@ -133,7 +137,7 @@ class MMExtRunner(Runner):
         if auto_scale_lr and "base_batch_size" in auto_scale_lr and steps > 1:
             per_step = auto_scale_lr["base_batch_size"] / steps
             auto_scale_lr = {**auto_scale_lr, "base_batch_size": per_step}
-        if not self.start.resumes:  # the optimiser's state brings the scaled rate
+        if not self.start.resumes:  # the optimiser's state brings the scaled learning rate
             super().scale_lr(optim_wrapper, auto_scale_lr)
 
     def train(self) -> nn.Module:
@@ -170,6 +174,8 @@ class MMExtRunner(Runner):
             self._prepare_training()
         elif fn_name in ("before_val", "before_test"):
             collect_in_memory(getattr(self, f"{fn_name.removeprefix('before_')}_evaluator"))
+        elif fn_name == "after_val_epoch" and self._training:
+            record_scores(self, kwargs["metrics"])
         elif fn_name == "after_train_epoch":
             self.epoch_steps = 0
         elif fn_name.endswith("train_iter") and isinstance(self.train_loop, EpochBasedTrainLoop):

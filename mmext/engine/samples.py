@@ -1,4 +1,4 @@
-"""Drawing a data set's samples with their labels, as they leave its pipeline."""
+"""Drawing a data set's samples as they leave its pipeline, with labels or predictions."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -16,6 +16,12 @@ Panel = tuple[Image.Image, str]
 
 _SIDE, _CAPTION, _GAP, _SHEET_WIDTH = 224, 18, 8, 1400
 _IGNORED_COLOUR = (255, 255, 255)
+_THUMBNAIL = (128, 128)
+_LEAST_SCORE = 0.3  # of a detection that is drawn
+
+
+def class_names(dataset: Any) -> Sequence[str]:
+    return getattr(dataset, "metainfo", {}).get("classes") or ()
 
 
 def draw_sample(item: dict[str, Any], classes: Sequence[str], training: bool) -> list[Panel]:
@@ -27,17 +33,48 @@ def draw_sample(item: dict[str, Any], classes: Sequence[str], training: bool) ->
         supports = [
             (_segments(_rgb(image), mask.numpy(), names)[0], "support") for image, mask in pairs
         ]
-        query, _ = _label_map(_rgb(inputs["query"]), sample, names, training)
+        query, _ = _label_map(_rgb(inputs["query"]), sample.gt_sem_seg, sample, names, training)
         return [*supports, (query, f"query: {sample.class_name}")]
     image = _rgb(inputs)
     if "gt_instances" in sample:
-        return [_objects(image, sample, classes, training)]
+        return [_objects(image, sample.gt_instances, sample, classes, training)]
     if "gt_sem_seg" in sample:
-        return [_label_map(image, sample, classes, training)]
+        return [_label_map(image, sample.gt_sem_seg, sample, classes, training)]
     if "identity" in sample:
         return [(_fitted(image), sample.identity or "unlabelled")]
     labelled = classes and "gt_label" in sample
     return [(_fitted(image), classes[int(sample.gt_label)] if labelled else "unlabelled")]
+
+
+def draw_prediction(
+    batch: dict[str, Any], index: int, output: Any, classes: Sequence[str]
+) -> list[Panel]:
+    """Draw a sample of a validation batch with its labels, and then the model's ``output`` for it.
+
+    Returns:
+        No panel, if the output is no class, objects or label map.
+    """
+    if not any(key in output for key in ("pred_label", "pred_instances", "pred_sem_seg")):
+        return []
+    inputs, sample, output = batch["inputs"], batch["data_samples"][index], output.cpu()
+    is_episode = isinstance(inputs, dict)
+    inputs = {key: part[index] for key, part in inputs.items()} if is_episode else inputs[index]
+    *supports, (truth, label) = draw_sample(dict(inputs=inputs, data_samples=sample), classes, False)
+    image = _rgb(inputs["query"] if is_episode else inputs)
+    if "pred_label" in output:
+        predicted = classes[int(output.pred_label)]
+        return [(truth, f"✓ {predicted}" if predicted == label else f"✗ {predicted}, not {label}")]
+    if "pred_instances" in output:
+        found = output.pred_instances[output.pred_instances.scores >= _LEAST_SCORE]
+        panel, _ = _objects(image, found, sample, classes, False)
+    else:
+        names = ("", sample.class_name) if is_episode else classes
+        panel, _ = _label_map(image, output.pred_sem_seg, sample, names, False)
+    return [*supports, (truth, "ground truth"), (panel, "prediction")]
+
+
+def draw_thumbnail(inputs: Any) -> Image.Image:
+    return ImageOps.contain(Image.fromarray(_rgb(inputs)), _THUMBNAIL)
 
 
 def draw_sheet(samples: Sequence[Sequence[Panel]]) -> Image.Image:
@@ -59,19 +96,20 @@ def draw_sheet(samples: Sequence[Sequence[Panel]]) -> Image.Image:
     return sheet
 
 
-def _objects(image: np.ndarray, sample: Any, classes: Sequence[str], training: bool) -> Panel:
-    objects = sample.gt_instances
+def _objects(
+    image: np.ndarray, objects: Any, sample: Any, classes: Sequence[str], training: bool
+) -> Panel:
     labels = objects.labels.tolist()
     # A test pipeline resizes the image alone, since predictions are scored at the original size.
     height, width = image.shape[:2] if training else sample.ori_shape
     shown = image.shape[:2] if training else sample.img_shape
     image = image[: shown[0], : shown[1]].copy()
-    for label, mask in zip(
-        labels, objects.masks.to_ndarray() if "masks" in objects else (), strict=False
-    ):
+    masks = objects.get("masks", ())  # labels come in mmdet's own types, predictions as tensors
+    masks = masks.to_ndarray() if hasattr(masks, "to_ndarray") else np.asarray(masks)
+    for label, mask in zip(labels, masks, strict=False):
         _tint(image, _resized(mask, shown) > 0, _colour(label + 1))
     panel = _fitted(image)
-    boxes = getattr(objects.bboxes, "tensor", objects.bboxes).numpy()
+    boxes = getattr(objects.bboxes, "tensor", objects.bboxes).float().numpy()
     boxes = boxes * np.tile([panel.width / width, panel.height / height], 2)
     draw = ImageDraw.Draw(panel)
     for label, box in zip(labels, boxes, strict=True):
@@ -82,8 +120,10 @@ def _objects(image: np.ndarray, sample: Any, classes: Sequence[str], training: b
     return panel, f"{len(labels)} objects"
 
 
-def _label_map(image: np.ndarray, sample: Any, classes: Sequence[str], training: bool) -> Panel:
-    mask = sample.gt_sem_seg.data[0].numpy()
+def _label_map(
+    image: np.ndarray, labels: Any, sample: Any, classes: Sequence[str], training: bool
+) -> Panel:
+    mask = labels.data[0].numpy()
     if not training:  # it keeps its original size, and the image may be padded
         rows, columns = sample.get("content_shape") or image.shape[:2]
         margins = ((0, image.shape[0] - rows), (0, image.shape[1] - columns))

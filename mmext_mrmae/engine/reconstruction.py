@@ -7,6 +7,7 @@ from mmengine.dist import master_only
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
+from PIL import Image
 
 from mmext.engine.wrapping import bare_model
 from mmext_mrmae.core.picture import draw_pretext
@@ -26,6 +27,7 @@ class ReconstructionHook(Hook):
     def __init__(self, interval: int = 10, count: int = 6) -> None:
         self.interval = interval
         self.count = count
+        self._latest: dict[str, Image.Image] = {}
 
     @master_only
     def after_train_iter(
@@ -41,3 +43,7 @@ class ReconstructionHook(Hook):
         with torch.random.fork_rng(devices=[images.device] if images.is_cuda else []):
             picture = draw_pretext(model.task, model.backbone, images)
         runner.visualizer.add_image("reconstruction", picture, step=runner.epoch + 1)
+        self._latest = {f"Reconstructions in epoch {runner.epoch + 1}": Image.fromarray(picture)}
+
+    def report_images(self, runner: Runner) -> dict[str, Image.Image]:
+        return self._latest

@@ -1,11 +1,14 @@
-"""The hook behind ``tools/test.py --show-dir``."""
+"""The hook that draws rankings, for ``tools/test.py --show-dir`` and for a run's report."""
 
 from pathlib import Path
 
 from mmdet.registry import HOOKS
 from mmengine.hooks import Hook
 from mmengine.runner import Runner
+from PIL import Image
 
+from mmext.engine.wrapping import bare_model
+from mmext_spcl.engine.neighbours import draw_neighbours
 from mmext_spcl.evaluation import RetrievalMetric
 
 
@@ -30,3 +33,9 @@ class RankingHook(Hook):
             if self.draw and isinstance(metric, RetrievalMetric):
                 metric.picture = str(Path(runner.log_dir, self.test_out_dir, "ranked.png"))
                 runner.logger.info(f"Ranked results go to {metric.picture}")
+
+    def report_images(self, runner: Runner) -> dict[str, Image.Image]:
+        dataset = runner.train_dataloader.dataset
+        features = bare_model(runner).memory.features[dataset.source_classes :]
+        title = "Nearest training crops, by the features in the run's memory"
+        return {title: draw_neighbours(dataset, features)} if len(features) else {}

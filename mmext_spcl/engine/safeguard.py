@@ -12,6 +12,7 @@ from mmengine.runner import Runner
 from torch import Tensor
 
 from mmext.engine.best import BestKeeper, report_scores
+from mmext.engine.history import record_scores
 from mmext.engine.ranks import from_first_rank, on_every_rank
 from mmext.engine.wrapping import bare_model
 from mmext_spcl.core.embedder import joined
@@ -100,6 +101,8 @@ class SafeguardHook(Hook):
     def _score_start(self, runner: Runner, run: Any) -> None:
         run.before = from_first_rank(lambda: run.validation.score(run.start_scored))
         runner.logger.info(f"Before training, mAP is {run.before:.1f} on {run.validation}.")
+        if not runner.iter:
+            record_scores(runner, {"mAP": run.before})
         if not run.validation.may_choose or run.keeper.scores:
             return
         if not runner.iter:
@@ -133,6 +136,7 @@ class SafeguardHook(Hook):
         runner.logger.info(f"After epoch {runner.epoch + 1}, the start's share is {share}{scored}.")
         if score is not None:
             runner.visualizer.add_scalars({"safeguard/mAP": score}, step=runner.epoch + 1)
+            record_scores(runner, {"mAP": score})
             run.after = score
             if validation.may_choose:
                 run.keeper.offer(runner.epoch + 1, score)
