@@ -2,6 +2,7 @@
 
 import gc
 import json
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
@@ -12,9 +13,22 @@ import typer
 from typer.core import TyperCommand
 
 from mmext.io.shipped import find_config
-from mmext.stack import require_module
+from mmext_app.paths import check_weights
 
-Config = Annotated[str, typer.Argument(help="A config file, or a shipped config's name.")]
+VERBOSE = "--verbose"
+COMMAND_LINE = "mmext.command_line"
+"""Where a context's ``meta`` has the command as it was typed."""
+
+_DEVICE = re.compile(r"(cpu|cuda|mps|npu|xpu)(:\d+)?")
+
+Target = Annotated[
+    str,
+    typer.Argument(
+        metavar="TASK|CONFIG|RUN",
+        help="A task of 'mmext train', a config's file or name, or a run's work directory.",
+    ),
+]
+Data = Annotated[str | None, typer.Argument(help="Your data. A TASK needs it.")]
 Weights = Annotated[Path, typer.Argument(help="A checkpoint, or a run's work directory.")]
 ForeignConfig = Annotated[
     str | None, typer.Option("--config", help="Only for weights that carry no config.")
@@ -23,7 +37,7 @@ Overrides = Annotated[
     list[str] | None,
     typer.Option("--cfg-options", metavar="KEY=VALUE ...", help="Changes to the config."),
 ]
-DataRoot = Annotated[str | None, typer.Option(help="Default: the config's.")]
+DataRoot = Annotated[str | None, typer.Option(hidden=True)]  # the same as DATA
 Device = Annotated[
     str | None,
     typer.Option(
@@ -31,11 +45,12 @@ Device = Annotated[
         "Default: a GPU if any, and all idle ones for many images."
     ),
 ]
+OneDevice = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N. Default: a GPU if any.")]
 Precision = Annotated[
     str,
     typer.Option(help="fp32, bf16 or fp16. auto is mixed on a GPU that gains from it, else fp32."),
 ]
-Pictures = Annotated[Path, typer.Argument(exists=True, help="An image or a folder of them.")]
+Images = Annotated[Path, typer.Argument(exists=True, help="An image or a folder of them.")]
 Out = Annotated[Path, typer.Option(help="A new or empty folder, or this command's from before.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 
@@ -52,12 +67,14 @@ class TakesOverrides(TyperCommand):
         return super().parse_args(ctx, spread)
 
 
-def load_config(name: str, pairs: list[str] | None, data_root: str | None = None) -> Any:
-    path, overrides = find_config(name), parsed_overrides(pairs)
-    require_module("mmengine", "mmext")
-    from mmext.engine.overrides import with_overrides
+def is_verbose(context: typer.Context) -> bool:
+    return bool(context.find_root().params.get("verbose"))
 
-    return with_overrides(path, ({} if data_root is None else {"data_root": data_root}) | overrides)
+
+def check_device(names: str | None) -> None:
+    """Refuse what is not even shaped like a device. Whether it works, only torch can tell."""
+    if names and not all(map(_DEVICE.fullmatch, names.replace(" ", "").split(","))):
+        raise ValueError(f"Cannot use the device '{names}'. Give cpu, cuda or cuda:N.")
 
 
 def model_arguments(
@@ -67,7 +84,12 @@ def model_arguments(
     pairs: list[str] | None,
     precision: str = "auto",
 ) -> tuple[Any, ...]:
-    """Return the arguments of an inferencer."""
+    """Return the arguments of an inferencer, once all is checked that needs no torch."""
+    if weights is not None:
+        check_weights(weights, may_be_name=True)
+    check_device(device)
+    if precision not in ("auto", "fp32", "bf16", "fp16"):
+        raise ValueError(f"--precision must be auto, fp32, bf16 or fp16; got '{precision}'.")
     return weights, config and find_config(config), device, parsed_overrides(pairs), precision
 
 

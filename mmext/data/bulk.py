@@ -22,7 +22,8 @@ def in_threads(
 ) -> Iterator[Result]:
     """``map`` in at most ``most`` threads, with a progress bar once it takes long."""
     with ThreadPoolExecutor(min(os.cpu_count() or 1, most)) as pool:
-        yield from tqdm(pool.map(function, items), title, len(items), delay=5, leave=False)
+        results = pool.map(function, items)
+        yield from tqdm(results, title, len(items), delay=5, leave=False, disable=None)
 
 
 def cache_file(name: str) -> Path:

@@ -91,7 +91,7 @@ def _count(sources: Sequence[Source]) -> np.ndarray | None:
     paths = {os.fspath(source) for source in sources if is_path(source)}
     candidates = sorted(path for path in paths if path.lower().endswith(_MAY_BE_WIDE))
     candidates += [source for source in sources if not is_path(source)]
-    headers = tqdm(candidates, "Reading bit depths", delay=5, leave=False)
+    headers = tqdm(candidates, "Reading bit depths", delay=5, leave=False, disable=None)
     wide = [source for source in headers if _unless_bad(is_wide, source)]
     sample = wide[:: len(wide) // _MOST_DECODED + 1]
     total = None

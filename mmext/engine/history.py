@@ -11,6 +11,7 @@ from mmengine.registry import HOOKS
 from mmengine.runner import EpochBasedTrainLoop, Runner
 
 Scores = dict[str, float]
+REPORT = "report.html"
 
 _SCORES, _OUTCOME = "mmext/scores", "mmext/outcome"
 _MAIN = re.compile(r"(top1|mAP|mIoU|R1)$")

@@ -12,8 +12,15 @@ from mmengine.hooks import Hook
 from PIL import Image
 
 from mmext.engine.facts import training_facts
-from mmext.engine.history import counts_epochs, main_scores, outcomes, position, score_history
-from mmext.engine.report_page import REPORT, Curves, draw_curves, report_page
+from mmext.engine.history import (
+    REPORT,
+    counts_epochs,
+    main_scores,
+    outcomes,
+    position,
+    score_history,
+)
+from mmext.engine.report_page import Curves, draw_curves, report_page
 from mmext.engine.samples import Panel, class_names, draw_prediction, draw_sheet
 from mmext.io.writing import written_whole
 from mmext.messages import first_line

@@ -12,7 +12,6 @@ from PIL import Image
 
 from mmext.engine.history import Outcome, shown
 
-REPORT = "report.html"
 Curves = dict[str, tuple[np.ndarray, ...]]
 """Each curve's x and y values, by its name."""
 

@@ -13,7 +13,7 @@ from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 from torch.nn.modules.batchnorm import _NormBase
 
-from mmext.engine.report_page import REPORT
+from mmext.engine.history import REPORT
 from mmext.engine.wrapping import bare_model
 from mmext.io.checkpoints import numbered_checkpoints, position_of
 

@@ -59,7 +59,9 @@ def draw_prediction(
     inputs, sample, output = batch["inputs"], batch["data_samples"][index], output.cpu()
     is_episode = isinstance(inputs, dict)
     inputs = {key: part[index] for key, part in inputs.items()} if is_episode else inputs[index]
-    *supports, (truth, label) = draw_sample(dict(inputs=inputs, data_samples=sample), classes, False)
+    *supports, (truth, label) = draw_sample(
+        dict(inputs=inputs, data_samples=sample), classes, False
+    )
     image = _rgb(inputs["query"] if is_episode else inputs)
     if "pred_label" in output:
         predicted = classes[int(output.pred_label)]

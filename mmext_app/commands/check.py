@@ -1,12 +1,14 @@
 """The command that reads a config's data ahead of a run."""
 
+import logging
 from itertools import islice
 from pathlib import Path
-from typing import Annotated
 
 import typer
 
-from mmext_app.options import Config, DataRoot, Overrides, TakesOverrides, load_config
+from mmext_app.jobs import Job
+from mmext_app.options import Data, DataRoot, Out, Overrides, TakesOverrides, Target, is_verbose
+from mmext_app.screen import quiet
 
 app = typer.Typer()
 _PRINTED_CLASSES = 100
@@ -14,21 +16,25 @@ _PRINTED_CLASSES = 100
 
 @app.command(cls=TakesOverrides)
 def check(
-    config: Config,
+    context: typer.Context,
+    target: Target,
+    data: Data = None,
     data_root: DataRoot = None,
     overrides: Overrides = None,
-    out: Annotated[
-        Path, typer.Option(help="A new or empty folder, or this command's from before.")
-    ] = Path("work_dirs/check"),
+    out: Out = Path("work_dirs/check"),
 ) -> None:
-    """Read all of a config's data; prints the counts and every problem, and draws samples.
+    """Read all the data before training, and list its problems.
 
-    Example: mmext check spcl_r50_1xb64-50e_own --data-root crops
+    It also counts each class, and draws samples with their labels.
+
+    Example: mmext check reid crops
     """
-    cfg = load_config(config, overrides, data_root)
-    from mmext.engine.checking import check_data
+    job = Job(target, data or data_root, overrides or [])
+    with quiet(is_verbose(context), logging.INFO):
+        cfg = job.load()
+        from mmext.engine.checking import check_data
 
-    reports = check_data(cfg, out)
+        reports = check_data(cfg, out)
     for split, report in reports.items():
         if report.skipped:
             print(f"{split}: nothing to score, which training does not need. {report.skipped}")

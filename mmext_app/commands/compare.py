@@ -16,17 +16,20 @@ _KINDS = ("MRMAE", "ImageClassifier", "SpCL")
 
 @app.command()
 def compare(
-    data: Annotated[Path, typer.Argument(exists=True, help="A folder per class, or splits.")],
-    models: Annotated[list[str], typer.Argument(help="Runs, checkpoints and backbones' names.")],
-    size: Annotated[int, typer.Option(min=32, help="The input of backbones by name.")] = 224,
+    weights: Annotated[list[str], typer.Argument(help="Runs, checkpoints and backbones' names.")],
+    data: Annotated[Path, typer.Argument(exists=True, help="Images in one folder per class.")],
+    size: Annotated[
+        int, typer.Option(min=32, help="The input size of downloaded backbones.")
+    ] = 224,
     device: Device = None,
     precision: Precision = "auto",
     as_json: Json = False,
 ) -> None:
-    """Score the frozen features of runs and downloaded backbones on your labelled images.
+    """Compare runs and downloaded backbones on your labelled images.
 
-    Example: mmext compare photos work_dirs/run vit_small_patch14_reg4_dinov2.lvd142m
+    Example: mmext compare work_dirs/run vit_small_patch14_reg4_dinov2.lvd142m photos
     """
+    models = {name: model_arguments(Path(name), None, device, None, precision) for name in weights}
     with reporting(as_json) as result:
         with loading():
             from mmext.backbones.factory import is_backbone_name
@@ -37,8 +40,8 @@ def compare(
         opened = {
             name: BackboneInferencer(name, size, device, precision)
             if is_backbone_name(name)
-            else open_model(model_arguments(Path(name), None, device, None, precision), *_KINDS)
-            for name in models
+            else open_model(model, *_KINDS)
+            for name, model in models.items()
         }
         found = comparison.compare(data, opened)
         result |= dict(train=found.train, scored=found.scored, unreadable=found.unreadable)

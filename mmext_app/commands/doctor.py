@@ -14,7 +14,7 @@ _SHOWN = ("torch", "mmengine", "mmcv", "mmpretrain", "mmseg", "mmdet", "timm", "
 
 @app.command()
 def doctor() -> None:
-    """Print what is installed, what works with it, and how to fix the rest.
+    """Check the installation, and say how to fix it.
 
     Example: mmext doctor
     """

@@ -5,7 +5,16 @@ from typing import Annotated, Any
 
 import typer
 
-from mmext_app.options import Json, TakesOverrides, loading, parsed_overrides, reporting
+from mmext_app.options import (
+    Json,
+    OneDevice,
+    TakesOverrides,
+    check_device,
+    loading,
+    parsed_overrides,
+    reporting,
+)
+from mmext_app.paths import check_weights
 
 app = typer.Typer()
 
@@ -33,11 +42,11 @@ def fit(
     backbone: Annotated[
         str | None, typer.Option(help="A plain ViT of timm or open_clip. Default: DINOv2-S.")
     ] = None,
-    pretrained: Annotated[
+    weights: Annotated[
         Path | None, typer.Option(help="A file of the backbone's weights, instead of a download.")
     ] = None,
     steps: Annotated[
-        int | None, typer.Option(help="Of the trial of tuning singular values, or 0 for none.")
+        int | None, typer.Option(help="How long to try tuning singular values, or 0 to skip it.")
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="Of the augmentation in tuning.")] = 0,
     options: Annotated[
@@ -46,25 +55,27 @@ def fit(
             "--cfg-options", metavar="KEY=VALUE ...", help="For reading files, as in format=coco."
         ),
     ] = None,
-    device: Annotated[
-        str | None, typer.Option(help="cpu, cuda or cuda:N. Default: a GPU if any.")
-    ] = None,
+    device: OneDevice = None,
     as_json: Json = False,
 ) -> None:
-    """Learn your own classes from 1 to 100 labelled images, and print a cross-validated score.
+    """Learn your own classes from 1 to 100 labelled images.
 
-    The model runs in 'mmext segment' with no supports.
+    It prints a cross-validated score. 'mmext segment' runs the model, and needs no examples then.
 
     Example: mmext fit labelled --out model.safetensors
     """
-    flags = dict(size=size, tile=tile, backbone=backbone, pretrained=pretrained, steps=steps)
+    flags = dict(size=size, tile=tile, backbone=backbone, pretrained=weights, steps=steps)
     given: dict[str, Any] = {key: value for key, value in flags.items() if value is not None}
     arguments: dict[str, Any] = dict(images=images, out=out, classes=name, seed=seed, device=device)
+    arguments |= given | parsed_overrides(options)
+    check_device(device)
+    if weights is not None:
+        check_weights(weights)
     with reporting(as_json) as result:
         with loading():
             from mmext_svf import apis
 
-        report = apis.fit(**arguments | given | parsed_overrides(options))
+        report = apis.fit(**arguments)
         result |= _as_data(report) if as_json else _as_text(report)
 
 

@@ -11,10 +11,10 @@ from mmext_app.inferencers import open_model
 from mmext_app.options import (
     Device,
     ForeignConfig,
+    Images,
     Json,
     Out,
     Overrides,
-    Pictures,
     Precision,
     TakesOverrides,
     Weights,
@@ -40,29 +40,31 @@ def embed(
     precision: Precision = "auto",
     as_json: Json = False,
 ) -> None:
-    """Write the features of an MR-MAE, a classifier or a re-ID model to features.npz.
+    """Write each image's features to features.npz.
+
+    WEIGHTS is a pre-training run, a classifier or a re-ID model.
 
     An untrained backbone is whitened on the images, or on --crops. To compare the features of two
     calls, give both the same --crops.
 
     Example: mmext embed work_dirs/run photos
     """
-    weights, pictures = split_paths(paths, "IMAGES")
+    weights, images = split_paths(paths, "IMAGES")
     model = model_arguments(weights, config, device, overrides, precision)
     with reporting(as_json) as result:
         inferencer = open_model(model, "MRMAE", "ImageClassifier", "SpCL")
         inferencer = _whitened(inferencer, crops, result)
         if getattr(inferencer, "needs_whitening", False):
-            result["whitened_on"] = pictures
+            result["whitened_on"] = images
         is_reid = "SpCL" in inferencer.model_types
         writer = import_module("mmext_spcl.apis.results" if is_reid else "mmext.inference.results")
-        result |= writer.write_features(inferencer, pictures, out)
+        result |= writer.write_features(inferencer, images, out)
 
 
 @app.command(cls=TakesOverrides)
 def reconstruct(
     weights: Weights,
-    pictures: Pictures,
+    images: Images,
     out: Out = Path("work_dirs/reconstruct"),
     config: ForeignConfig = None,
     overrides: Overrides = None,
@@ -70,7 +72,7 @@ def reconstruct(
     precision: Precision = "auto",
     as_json: Json = False,
 ) -> None:
-    """Draw what a pre-trained MR-MAE sees of each image, and what it restores.
+    """Draw how a pre-trained MR-MAE reconstructs masked images.
 
     Example: mmext reconstruct work_dirs/run photos
     """
@@ -81,7 +83,7 @@ def reconstruct(
             from mmext_mrmae.apis.results import write_drawings
 
             inferencer = ReconstructionInferencer(*model)
-        result |= write_drawings(inferencer, pictures, out)
+        result |= write_drawings(inferencer, images, out)
 
 
 @app.command(cls=TakesOverrides)
@@ -94,7 +96,9 @@ def export(
     device: Annotated[str, typer.Option(help="Where PyTorch runs for the comparison.")] = "cpu",
     as_json: Json = False,
 ) -> None:
-    """Export a backbone, a classifier, a re-ID model or a segmentor to ONNX, and check it.
+    """Export a model to ONNX, and check the file.
+
+    WEIGHTS is a pre-training run, a classifier, a re-ID model or a segmentor.
 
     Example: mmext export work_dirs/run model.onnx
     """

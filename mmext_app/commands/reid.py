@@ -17,6 +17,7 @@ from mmext_app.options import (
     model_arguments,
     reporting,
 )
+from mmext_app.paths import check_exists
 
 app = typer.Typer()
 
@@ -55,7 +56,9 @@ def search(
     precision: Precision = "auto",
     as_json: Json = False,
 ) -> None:
-    """Rank a gallery for each query; writes a CSV, a page, and the gallery's features for reuse.
+    """Find each query's best matches in a gallery.
+
+    It writes a CSV file, a page, and the gallery's features for reuse.
 
     An untrained backbone is whitened on the gallery.
 
@@ -96,7 +99,9 @@ def cluster(
     precision: Precision = "auto",
     as_json: Json = False,
 ) -> None:
-    """Group crops or tracklets into identities; writes a CSV, a page and, for boxes, MOT text.
+    """Group crops or tracklets into identities.
+
+    It writes a CSV file, a page and, for boxes, MOT text.
 
     An untrained backbone is whitened on the crops.
 
@@ -116,8 +121,7 @@ def split_paths(paths: list[Path], *inputs: str) -> list[Any]:
     if len(paths) - len(inputs) not in (0, 1):
         raise ValueError(f"{usage}, each as one path; got {len(paths)}.")
     for path in paths[-len(inputs) :]:
-        if not path.exists():
-            raise FileNotFoundError(f"{usage}: there is no file or folder {path}.")
+        check_exists(path)
         if path.suffix in (".pth", ".safetensors") or (path / "last_checkpoint").is_file():
             raise ValueError(f"{usage}: {path} holds weights, not images.")
     return [None, *paths][-len(inputs) - 1 :]

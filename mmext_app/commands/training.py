@@ -1,78 +1,200 @@
-"""The commands that take a config."""
+"""``mmext train`` and ``mmext test``."""
 
 import os
+import shlex
+import sys
+from difflib import get_close_matches
+from itertools import takewhile
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any
 
 import typer
-from rich.console import Console
-from rich.table import Table
 
-from mmext.engine.launch import run_toolbox_script
-from mmext.io.shipped import CONFIGS, find_config, shipped_configs
-from mmext.io.writing import locked, new_file, written_whole
+from mmext.engine.launch import Script, run_toolbox_script, script_flags
+from mmext.io.shipped import CONFIGS
+from mmext_app.flags import Flags
+from mmext_app.jobs import Job, config_of, names_run
 from mmext_app.options import (
-    Config,
-    DataRoot,
-    Device,
+    COMMAND_LINE,
     Json,
+    OneDevice,
     Overrides,
     TakesOverrides,
-    load_config,
+    is_verbose,
     reporting,
 )
+from mmext_app.paths import check_weights
+from mmext_app.screen import quiet, say, say_facts
+from mmext_app.tasks import TASKS, task_folder
 
 app = typer.Typer()
 _PASS_ON = dict(allow_extra_args=True, ignore_unknown_options=True)
+_TASK_NAMES = ", ".join(TASKS)
+_RANDOM_START = (
+    "Training from random weights needs very many images. For a better start, run "
+    "'mmext train pretrain IMAGES', and give its work directory as --weights."
+)
+_FEW_SHOT = (
+    "This model learns to segment new classes from examples. For a model of your own fixed "
+    "classes, use 'mmext fit'."
+)
 
 
-@app.command(context_settings=_PASS_ON)
+@app.command(cls=TakesOverrides, context_settings=_PASS_ON)
 def train(
-    context: typer.Context, config: Config, device: Device = None, as_json: Json = False
-) -> None:
-    """Train. CONFIG -h lists the toolbox's options, such as --work-dir, --resume and --amp.
-
-    Example: mmext train spcl_r50_1xb64-50e_own --cfg-options data_root=crops
-    """
-    _run("train", [str(find_config(config)), *context.args], device, as_json)
-
-
-@app.command("test", context_settings=_PASS_ON)
-def score(
     context: typer.Context,
-    config: Config,
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="TASK|CONFIG|RUN [DATA]",
+            help=f"TASK is one of {_TASK_NAMES}. CONFIG is a file or a shipped config's name. "
+            "RUN is a work directory. DATA is your folder of images; a TASK needs it.",
+        ),
+    ],
+    epochs: Annotated[
+        int | None, typer.Option(min=1, help="The learning rate's schedule stretches to fit.")
+    ] = None,
+    batch_size: Annotated[int | None, typer.Option(min=1, help="Images in a step.")] = None,
+    size: Annotated[
+        str | None, typer.Option(help="The input size in pixels: a side, or HEIGHT,WIDTH.")
+    ] = None,
     weights: Annotated[
-        str,
-        typer.Argument(help="A checkpoint, its URL, or a work directory. Default: the backbone's."),
-    ] = "",
-    device: Device = None,
+        str | None,
+        typer.Option(help="What to start from: a run, a checkpoint, a backbone's name, or none."),
+    ] = None,
+    work_dir: Annotated[
+        Path | None, typer.Option(help="Default: work_dirs/TASK_DATA, or work_dirs/CONFIG.")
+    ] = None,
+    overrides: Overrides = None,
+    device: OneDevice = None,
     as_json: Json = False,
 ) -> None:
-    """Score a checkpoint. CONFIG WEIGHTS -h lists the toolbox's options, such as --show-dir.
+    """Train a model on your images.
 
-    Example: mmext test spcl_r50_1xb64-50e_market1501 work_dirs/run --json
+    For a TASK, it picks the config that suits your hardware and data. --resume continues a stopped
+    run, and --verbose shows the full log. Add -h for the toolbox's other flags, such as --amp.
+
+    Example: mmext train reid crops --epochs 5
     """
-    args = [str(find_config(config)), *filter(None, [weights]), *context.args]
-    _run("test", args, device, as_json)
+    (target, data), rest = _split(context, "train", words, "train TASK|CONFIG|RUN [DATA]", 2)
+    resumes = any(word.partition("=")[0] == "--resume" for word in rest)
+    flags = Flags(epochs, batch_size, size)
+    job = Job(target, data, overrides or [], weights, flags, work_dir, resumes)
+    _run(context, "train", job, rest, device, as_json)
+
+
+@app.command("test", cls=TakesOverrides, context_settings=_PASS_ON)
+def score(
+    context: typer.Context,
+    words: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="RUN [DATA] | CONFIG [WEIGHTS [DATA]] | TASK DATA",
+            help="RUN is a work directory, or a checkpoint in one. With a TASK, or a CONFIG alone, "
+            "the untrained backbone is scored.",
+        ),
+    ],
+    work_dir: Annotated[Path | None, typer.Option(help="For the log. Default: the run's.")] = None,
+    overrides: Overrides = None,
+    device: OneDevice = None,
+    as_json: Json = False,
+) -> None:
+    """Score a run on its test data, or on other data.
+
+    --verbose shows the full log. Add -h for the toolbox's other flags, such as --show-dir.
+
+    Example: mmext test work_dirs/reid_crops
+    """
+    usage = "test RUN [DATA], test CONFIG [WEIGHTS [DATA]] or test TASK DATA"
+    (target, second, third), rest = _split(context, "test", words, usage, 3)
+    if target not in TASKS and not names_run(target):
+        weights, data = second, third
+    elif third is not None:
+        raise ValueError(f"{third} is one argument too many. Usage: mmext {usage}")
+    else:
+        weights, data = None if target in TASKS else target, second
+    if target in TASKS and target not in ("segment", "reid"):
+        run = task_folder(target, data or "DATA")
+        raise ValueError(f"{target} has no untrained score. To score its run: mmext test {run}")
+    job = Job(target, data, overrides or [], work_dir=work_dir)
+    if weights:
+        check_weights(weights)
+    _run(context, "test", job, [*filter(None, [weights]), *rest], device, as_json)
+
+
+def _split(
+    context: typer.Context, script: Script, words: list[str], usage: str, count: int
+) -> tuple[list[Any], list[str]]:
+    """Return ``count`` arguments, padded with None, and then what is for the toolbox's script."""
+    own: list[Any] = [*takewhile(lambda word: not word.startswith("-"), words)]
+    if "-h" in words:
+        if own and not names_run(own[0]):
+            run_toolbox_script(script, [str(config_of(own[0])), "-h"])
+        typer.echo(context.get_help())
+        raise typer.Exit
+    if not 0 < len(own) <= count:
+        raise ValueError(f"Usage: mmext {usage}, and then the flags; got: {shlex.join(words)}")
+    return own + [None] * (count - len(own)), words[len(own) :]
 
 
 def _run(
-    script: Literal["train", "test"], args: list[str], device: str | None, as_json: bool
+    context: typer.Context,
+    script: Script,
+    job: Job,
+    rest: list[str],
+    device: str | None,
+    as_json: bool,
 ) -> None:
-    if device is not None:
-        _show_only(device)
-    with reporting(as_json) as result:
-        run_toolbox_script(script, args)
-        from mmengine import MessageHub
+    _check_flags(context, script, job, rest)
+    # Only our runner tells its progress, so any other keeps its log on the screen.
+    verbose = is_verbose(context) or job.values.get("runner_type") != "MMExtRunner"
+    command = context.meta[COMMAND_LINE]
+    with reporting(as_json) as result, quiet(verbose):
+        if device is not None:
+            _show_only(device)
+        options = job.settle()
+        if os.environ.get("RANK", "0") == "0":
+            _introduce(script, job, options)
+        args = [str(job.config), *rest, *["--cfg-options"] * bool(options), *options]
+        args += ["--work-dir", str(job.work_dir)] * (job.work_dir is not None)
+        from mmext_app.endings import scores_of_latest_run, tell_ending
+        from mmext_app.progress import showing_progress
 
-        from mmext.io.config_text import parse_config
+        with showing_progress(verbose) as progress:
+            try:
+                run_toolbox_script(script, args, command)
+            except KeyboardInterrupt:
+                if script == "train" and progress.runner:
+                    again = command if job.resumes else f"{command} --resume"
+                    say(f"Stopped. To continue from the last checkpoint: {again}", sys.stderr)
+                raise
+        if as_json:
+            result |= scores_of_latest_run()
+        elif progress.runner and progress.runner.rank == 0:
+            tell_ending(script, progress.runner, job)
 
-        hub = MessageHub.get_current_instance()
-        result["work_dir"] = parse_config(hub.get_info("cfg"))["work_dir"]
-        for key, history in hub.log_scalars.items():
-            phase, _, name = key.partition("/")
-            if phase in ("val", "test") and name not in ("time", "data_time"):
-                result[name] = round(float(history.current()), 4)
+
+def _check_flags(context: typer.Context, script: Script, job: Job, rest: list[str]) -> None:
+    """The toolbox's script would find a wrong flag too, but only after all its imports."""
+    if (known := script_flags(job.values.get("default_scope"), script)) is None:
+        return
+    own = [flag for parameter in context.command.params for flag in parameter.opts]
+    for flag in (word.partition("=")[0] for word in rest if word.startswith("--")):
+        if not any(name.startswith(flag) for name in known):  # it takes abbreviations
+            nearest = get_close_matches(flag, [*own, *known, "--verbose"], 1)
+            hint = "".join(f" Did you mean {name}?" for name in nearest)
+            raise ValueError(f"mmext {script} has no flag {flag} for this config.{hint}")
+
+
+def _introduce(script: Script, job: Job, options: list[str]) -> None:
+    name = job.config.stem if job.config.is_relative_to(CONFIGS) else str(job.config)
+    say_facts({"Config": ", ".join(filter(None, [name, job.reason]))})
+    if script == "train" and job.reason:
+        is_random = "checkpoint=None" in options and not job.weights
+        if is_random and not any(option.startswith("load_from=") for option in options):
+            say_facts({"Note": _RANDOM_START})
+        elif job.task == "segment":
+            say_facts({"Note": _FEW_SHOT})
 
 
 def _show_only(device: str) -> None:
@@ -96,92 +218,3 @@ def _show_only(device: str) -> None:
         use_cpu()
     if kind == "cuda" and not torch.cuda.is_available():
         raise ValueError(f"Cannot use the device '{device}': there is no such GPU.")
-
-
-@app.command(cls=TakesOverrides)
-def configs(
-    name: Annotated[str, typer.Argument(help="Part of a name; with --out, a whole one.")] = "",
-    out: Annotated[Path | None, typer.Option(help="Copy it to this new .py file.")] = None,
-    overrides: Overrides = None,
-    as_json: Json = False,
-) -> None:
-    """List the shipped configs, or copy one out, complete in itself, to edit.
-
-    Example: mmext configs spcl_r50_1xb64-50e_own --out mine.py
-    """
-    with reporting(as_json) as result:
-        if out is None and overrides:
-            raise ValueError("--cfg-options changes the copy, so it needs --out.")
-        if out is None:
-            result["config"] = [
-                key
-                for key, path in shipped_configs().items()
-                if name in path.relative_to(CONFIGS).as_posix()
-            ]
-            return
-        if out.exists() or out.suffix != ".py":
-            raise ValueError(f"--out must be a new .py file; got {out}.")
-        text = find_config(name).read_text("utf-8")
-        if overrides or '_base_ = "mmdet::' not in text:  # mmdet finds such a base from anywhere
-            cfg = load_config(name, overrides)
-            from mmext.engine.settings import stand_alone
-
-            stand_alone(cfg)
-            text = cfg.pretty_text
-        with new_file(out) as partial:
-            partial.write_text(text, "utf-8")
-        result["wrote"] = out
-
-
-@app.command(cls=TakesOverrides)
-def radii(
-    config: Config,
-    eps: Annotated[
-        list[float] | None, typer.Option(help="A radius; repeat it. Default: 0.3 to 0.8.")
-    ] = None,
-    checkpoint: Annotated[
-        str | None, typer.Option(help="Default: the weights that training starts from.")
-    ] = None,
-    data_root: DataRoot = None,
-    overrides: Overrides = None,
-) -> None:
-    """Print SpCL's clusters and outliers for a range of radii, without training.
-
-    Example: mmext radii spcl_r50_1xb64-50e_own --data-root crops
-    """
-    cfg = load_config(config, overrides, data_root)
-    from mmext_spcl.engine.radii import compare_radii
-
-    rows = compare_radii(cfg, eps or [0.3, 0.4, 0.5, 0.55, 0.6, 0.65, 0.7, 0.8], checkpoint)
-    table = Table("eps", *(name.replace("_", " ") for name in next(iter(rows.values()))))
-    for radius, statistics in rows.items():
-        table.add_row(str(radius), *(str(round(value, 3)) for value in statistics.values()))
-    Console().print(table)
-
-
-@app.command(cls=TakesOverrides)
-def folds(
-    config: Config,
-    fold: Annotated[list[int] | None, typer.Option(help="Repeat it. Default: all.")] = None,
-    seed: Annotated[
-        list[int] | None, typer.Option(help="Of the test episodes; repeat it. Default: BAM's five.")
-    ] = None,
-    checkpoint: Annotated[
-        str | None, typer.Option(help="Only test this file; {fold} stands for the fold.")
-    ] = None,
-    work_dir: Annotated[Path | None, typer.Option(help="Default: work_dirs/CONFIG.")] = None,
-    data_root: DataRoot = None,
-    overrides: Overrides = None,
-) -> None:
-    """Train and test a few-shot config on each fold, and print the papers' table.
-
-    Example: mmext folds svf_bam_r50-psp_1xb8-200e_pascal5i-1shot
-    """
-    cfg = load_config(config, overrides, data_root)
-    from mmext_svf.engine.fold_runs import folds_table, run_folds
-
-    work_dir = work_dir or Path("work_dirs", Path(cfg.filename).stem)
-    scores = run_folds(cfg, work_dir, fold, seed or (510, 365, 382, 322, 988), checkpoint)
-    with locked(work_dir), written_whole(work_dir / "folds.md") as partial:
-        partial.write_text(table := folds_table(scores), "utf-8")
-    print(table)

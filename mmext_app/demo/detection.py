@@ -1,7 +1,5 @@
 """Mask R-CNN on generated shapes, from the backbone that the MR-MAE part pre-trains."""
 
-from contextlib import redirect_stdout
-from io import StringIO
 from pathlib import Path
 
 import numpy as np
@@ -17,11 +15,11 @@ from mmext_app.demo.training import build_runner, lasting, train
 CONFIG = "mrmae/detection/mask-rcnn_convvit-tiny_1xb2-50e_own.py"
 
 
-def run(folder: Path, pictures: int = 64, epochs: int = 8) -> list[Result]:
+def run(folder: Path, images: int = 64, epochs: int = 8) -> list[Result]:
     pretraining = folder.parent / "mrmae"
     if latest_checkpoint(pretraining / "pretrain") is None:
         mrmae.run(pretraining)
-    write_objects(folder / "data", pictures, 16, height=80)
+    write_objects(folder / "data", images, 16, height=80)
     runner = build_runner(
         CONFIG,
         folder / "train",
@@ -34,12 +32,10 @@ def run(folder: Path, pictures: int = 64, epochs: int = 8) -> list[Result]:
         },
     )
     runner.model.init_weights()
-    with redirect_stdout(StringIO()):  # pycocotools prints its tables
-        before = runner.test()
+    before = runner.test()
     train(runner, "Fine-tuning Mask R-CNN")
-    with redirect_stdout(StringIO()):
-        after = runner.test()
-        detector = DetInferencer(weights=str(find_checkpoint(runner.work_dir)), show_progress=False)
+    after = runner.test()
+    detector = DetInferencer(weights=str(find_checkpoint(runner.work_dir)), show_progress=False)
     unseen = [str(path) for path in sorted((folder / "data/images").glob("val*"))[:4]]
     drawn = detector(unseen, return_vis=True, pred_score_thr=0.5)["visualization"]
     Image.fromarray(np.hstack(drawn)).save(folder / "detections.png")

@@ -10,15 +10,16 @@ from PIL import Image
 from mmext_app.demo.report import Result
 from mmext_app.demo.shapes import write_class_folders
 from mmext_app.demo.training import build_runner, train
+from mmext_app.screen import say
 from mmext_mrmae.core.picture import draw_pretext
 
 TEACHER = "vit_small_patch16_224.dino"  # a quarter of CLIP's cost
 
 
-def run(folder: Path, pictures_per_class: int = 48, epochs: int = 10) -> list[Result]:
+def run(folder: Path, images_per_class: int = 48, epochs: int = 10) -> list[Result]:
     data = folder / "data"
-    write_class_folders(data, pictures_per_class, pictures_per_class // 2, size=110)
-    print(f"MR-MAE: loading the teacher {TEACHER} (87 MB on first use)", flush=True)
+    write_class_folders(data, images_per_class, images_per_class // 2, size=110)
+    say(f"MR-MAE: loading the teacher {TEACHER} (87 MB on first use)")
     common = {"data_root": str(data), "train_cfg.max_epochs": epochs}
 
     pretraining = build_runner(
@@ -30,9 +31,9 @@ def run(folder: Path, pictures_per_class: int = 48, epochs: int = 10) -> list[Re
         },
     )
     knn_before = pretraining.test()["knn/top1"]
-    losses = train(pretraining, "Pre-training")
+    train(pretraining, "Pre-training")
     knn_after = pretraining.test()["knn/top1"]
-    _save_picture(pretraining, folder / "reconstruction.png")
+    _save_reconstruction(pretraining, folder / "reconstruction.png")
 
     top1 = []
     for name, checkpoint in (("scratch", None), ("finetune", pretraining.work_dir)):
@@ -45,7 +46,7 @@ def run(folder: Path, pictures_per_class: int = 48, epochs: int = 10) -> list[Re
         top1.append(runner.test()["accuracy/top1"])
 
     def loss(name: str) -> Result:
-        values = [row[f"loss_{name}"] for row in losses]
+        values = pretraining.message_hub.get_scalar(f"train/loss_{name}").data[0].tolist()
         return Result(f"{name} loss", mean(values[:5]), mean(values[-5:]))
 
     return [
@@ -56,7 +57,7 @@ def run(folder: Path, pictures_per_class: int = 48, epochs: int = 10) -> list[Re
     ]
 
 
-def _save_picture(runner: Runner, path: Path) -> None:
+def _save_reconstruction(runner: Runner, path: Path) -> None:
     unseen = runner.test_dataloader.dataset.queries
     step = len(unseen) // len(unseen.CLASSES)
     batch = torch.stack([unseen[i]["inputs"] for i in range(0, len(unseen), step)])

@@ -45,7 +45,7 @@ def write_market_layout(root: Path, site: int, identities: int, views: int) -> N
 
     Args:
         site: Seeds the people and the cameras, so two sites are two domains.
-        views: Training pictures of each identity from each camera.
+        views: Training images of each identity from each camera.
     """
     rng = np.random.default_rng(site)
     for part, first, cameras, count in (

@@ -30,6 +30,6 @@ def report(results: Mapping[str, list[Result]], work_dir: Path) -> None:
         for row in rows
     )
     (work_dir / "results.md").write_text(table)
-    console = Console()
-    console.print(Markdown(table))
-    console.print(f"The table, summary.json and the pictures are in {work_dir}", markup=False)
+    if any(results.values()):
+        Console().print(Markdown(table))
+    print(f"Done: the images and reports are in {work_dir}. Next: mmext --help")

@@ -1,4 +1,4 @@
-"""Generated pictures of two patterned shapes side by side, with their masks."""
+"""Generated images of two patterned shapes side by side, with their masks."""
 
 import colorsys
 import json
@@ -17,7 +17,7 @@ CLASSES = tuple(f"{_PATTERNS[i % 3]}_{COLOURS[i % 4]}" for i in range(12))
 def draw_scenes(
     count: int, height: int, seed: int, group: int = 3
 ) -> Iterator[tuple[Image.Image, np.ndarray]]:
-    """Yield pictures with label maps. Both classes come from one run of ``group`` classes."""
+    """Yield images with label maps. Both classes come from one run of ``group`` classes."""
     rng = np.random.default_rng(seed)
     y, x = np.mgrid[:height, : 2 * height]
     patterns = (np.ones_like(x), (x + y) // 4 % 2, (x % 8 < 4) | (y % 8 < 4))

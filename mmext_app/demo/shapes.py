@@ -1,4 +1,4 @@
-"""Generated pictures of shapes, saved as class folders."""
+"""Generated images of shapes, saved as class folders."""
 
 from pathlib import Path
 
@@ -34,7 +34,7 @@ def draw_shape(name: str, size: int, rng: np.random.Generator) -> Image.Image:
 
 
 def write_class_folders(root: Path, train: int, val: int, size: int) -> None:
-    """Write ``root/{train,val}/CLASS/*.jpg``, with that many pictures per class."""
+    """Write ``root/{train,val}/CLASS/*.jpg``, with that many images per class."""
     rng = np.random.default_rng(0)
     for split, count in (("train", train), ("val", val)):
         for name in CLASSES:

@@ -6,6 +6,7 @@ from pathlib import Path
 from mmext_app.demo.people import write_market_layout
 from mmext_app.demo.report import Result
 from mmext_app.demo.training import build_runner, lasting, train
+from mmext_app.screen import say
 
 CONFIG = "spcl/spcl_r50_1xb64-50e_personx-to-market1501.py"
 BACKBONE = "resnet18.tv_in1k"
@@ -15,7 +16,7 @@ def run(folder: Path, identities: int = 40, epochs: int = 4, iterations: int = 2
     data = folder / "data"
     write_market_layout(data / "PersonX", site=1, identities=identities, views=2)
     write_market_layout(data / "Market-1501-v15.09.15", site=2, identities=identities, views=3)
-    print(f"SpCL: loading {BACKBONE} (47 MB on first use)", flush=True)
+    say(f"SpCL: loading {BACKBONE} (47 MB on first use)")
 
     runner = build_runner(
         CONFIG,
@@ -27,7 +28,7 @@ def run(folder: Path, identities: int = 40, epochs: int = 4, iterations: int = 2
             "train_dataloader.dataset.pipeline.3.padding": 3,
             "train_dataloader.batch_size": 32,
             "train_dataloader.sampler.iterations": iterations,
-            "default_hooks.memory": dict(k1=12, k2=4),  # an identity has only 12 pictures
+            "default_hooks.memory": dict(k1=12, k2=4),  # an identity has only 12 images
             "test_evaluator.picture": str(folder / "ranked.png"),
             **lasting(epochs),
             **{f"{loader}_dataloader.num_workers": 0 for loader in ("train", "test")},

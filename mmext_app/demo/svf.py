@@ -9,15 +9,16 @@ from PIL import Image
 from mmext_app.demo.report import Result
 from mmext_app.demo.scenes import write_masks
 from mmext_app.demo.training import build_runner, lasting, train
+from mmext_app.screen import say
 from mmext_svf.engine.pictures import picture_of
 
 CONFIG = "svf/own/svf_baseline_r50-in1k_1xb4-4e_own.py"
 BACKBONE = "resnet18.tv_in1k"
 
 
-def run(folder: Path, pictures: int = 160, epochs: int = 5) -> list[Result]:
-    write_masks(folder / "data", pictures, 48, height=64)
-    print(f"SVF: loading {BACKBONE} (47 MB on first use)", flush=True)
+def run(folder: Path, images: int = 160, epochs: int = 5) -> list[Result]:
+    write_masks(folder / "data", images, 48, height=64)
+    say(f"SVF: loading {BACKBONE} (47 MB on first use)")
     settings = {
         "data_root": str(folder / "data"),
         "size": (65, 129),

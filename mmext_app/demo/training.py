@@ -1,21 +1,20 @@
-"""Running a shipped config inside the demo, behind a progress bar."""
+"""Running a shipped config inside the demo."""
 
 from pathlib import Path
 from typing import Any
 
-from mmengine import Config
-from mmengine.hooks import Hook
 from mmengine.runner import Runner
-from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
+from mmext.engine.overrides import with_overrides
+from mmext.engine.report import ReportHook
 from mmext.engine.runner import MMExtRunner
 from mmext.io.shipped import CONFIGS
+from mmext_app.progress import ProgressHook
 
 
 def build_runner(config: str, work_dir: Path, overrides: dict[str, Any]) -> Runner:
     """Build the runner of a shipped config, with ``overrides`` as in ``--cfg-options``."""
-    cfg = Config.fromfile(CONFIGS / config)
-    cfg.merge_from_dict({"work_dir": str(work_dir), "log_level": "ERROR", **overrides})
+    cfg = with_overrides(CONFIGS / config, {"work_dir": str(work_dir), **overrides})
     return MMExtRunner.from_cfg(cfg)
 
 
@@ -25,25 +24,8 @@ def lasting(epochs: int) -> dict[str, Any]:
     return length | dict.fromkeys(("val_dataloader", "val_evaluator", "val_cfg"))
 
 
-def train(runner: Runner, title: str) -> list[dict[str, float]]:
-    """Train, and return the losses of every iteration."""
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, TextColumn("{task.fields[loss]}")) as progress:
-        hook = _ProgressHook(progress, title)
-        runner.register_hook(hook)
-        runner.train()
-    return hook.losses
-
-
-class _ProgressHook(Hook):
-    def __init__(self, progress: Progress, title: str) -> None:
-        self.progress = progress
-        self.task = progress.add_task(title, total=None, loss="")
-        self.losses: list[dict[str, float]] = []
-
-    def after_train_iter(
-        self, runner: Runner, batch_idx: int, data_batch: Any, outputs: dict[str, Any]
-    ) -> None:
-        self.losses.append({name: value.item() for name, value in outputs.items()})
-        loss = f"loss {self.losses[-1]['loss']:.3f}"
-        self.progress.update(self.task, total=runner.max_iters, advance=1, loss=loss)
+def train(runner: Runner, title: str) -> None:
+    """Train behind a progress bar, and leave a report."""
+    runner.register_hook(ProgressHook(title=title))
+    runner.register_hook(ReportHook(f"mmext demo {Path(runner.work_dir).parent.name}"))
+    runner.train()

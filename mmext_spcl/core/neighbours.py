@@ -22,7 +22,7 @@ Search = Callable[..., np.ndarray]
 
 def with_progress(steps: Iterable[T], title: str) -> Iterable[T]:
     """Show a progress bar once the steps have taken a few seconds."""
-    return tqdm(steps, title, delay=5, mininterval=2, leave=False)
+    return tqdm(steps, title, delay=5, mininterval=2, leave=False, disable=None)
 
 
 def lowest_of_each(keys: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:

@@ -15,14 +15,8 @@ from mmext_spcl.engine import HybridMemoryHook
 from mmext_spcl.engine.features import embed_memory_rows
 
 
-def compare_radii(
-    cfg: Config, radii: Sequence[float], checkpoint: str | None = None
-) -> dict[float, dict[str, float]]:
-    """Return the statistics that a run's first clustering would have at each radius.
-
-    Args:
-        checkpoint: Weights to embed with. Default: those that training would start from.
-    """
+def compare_radii(cfg: Config, radii: Sequence[float]) -> dict[float, dict[str, float]]:
+    """Return the statistics that a run's first clustering would have at each radius."""
     with TemporaryDirectory() as work_dir:
         quiet = dict(work_dir=work_dir, log_level="ERROR", resume=False, launcher="none")
         own = copy.deepcopy(cfg)
@@ -33,7 +27,7 @@ def compare_radii(
             raise ValueError("The config is no SpCL config with a target to cluster.")
         settings = RunRendering.of(runner.cfg).share(runner.cfg.train_dataloader)
         loader = runner.build_dataloader(settings, seed=runner.seed)
-        if weights := checkpoint or cfg.get("load_from"):
+        if weights := cfg.get("load_from"):
             runner.load_checkpoint(weights)
         else:
             runner.model.init_weights()

@@ -58,7 +58,7 @@ def test_runs_and_names_are_scored_on_the_same_readable_images(tmp_path, shapes,
     data = shutil.copytree(shapes, tmp_path / "data")
     damaged = next((data / "train").iterdir()) / "0_damaged.jpg"
     damaged.write_bytes(b"no image")
-    result = mmext("compare", data, pretrained, NAME, "--size", 64, "--device", "cpu", "--json")
+    result = mmext("compare", pretrained, NAME, data, "--size", 64, "--device", "cpu", "--json")
     found = json.JSONDecoder().raw_decode(result.stdout[result.stdout.index("{") :])[0]
     assert result.exit_code == 1
     assert (found["train"], found["scored"]) == (24, 12)
@@ -77,7 +77,7 @@ def test_runs_and_names_are_scored_on_the_same_readable_images(tmp_path, shapes,
 def test_the_table_shows_a_name_as_text(tmp_path, shapes, pretrained, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(pretrained, "[red]run")
-    rows = [row for row in mmext("compare", shapes, "[red]run").stdout.splitlines() if "±" in row]
+    rows = [row for row in mmext("compare", "[red]run", shapes).stdout.splitlines() if "±" in row]
     assert len(rows) == 1
     assert "[red]run" in rows[0]
     assert "96 x 96" in rows[0]
@@ -85,8 +85,8 @@ def test_the_table_shows_a_name_as_text(tmp_path, shapes, pretrained, monkeypatc
 
 def test_a_slip_is_named(shapes):
     one_class = next((shapes / "train").iterdir())
-    assert "one folder per class" in str(mmext("compare", one_class, NAME).exception)
-    assert "and no backbone" in str(mmext("compare", shapes, "resnet19.tv_in1k").exception)
+    assert "one folder per class" in str(mmext("compare", NAME, one_class).exception)
+    assert "and no backbone" in str(mmext("compare", "resnet19.tv_in1k", shapes).exception)
 
 
 def test_a_pre_trained_backbone_exports_with_the_features_of_embed(tmp_path, pretrained):

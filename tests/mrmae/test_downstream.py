@@ -217,7 +217,7 @@ def test_ade20k_labels_equal_mmsegs_own(pretrained, objects, voc):
 
 def test_the_demo_draws_detections(tmp_path, pretrained):
     shutil.copytree(pretrained, tmp_path / "mrmae/pretrain")
-    results = detection.run(tmp_path / "detection", pictures=4, epochs=1)
+    results = detection.run(tmp_path / "detection", images=4, epochs=1)
     assert [row.measure for row in results] == ["box AP50, %", "mask AP50, %"]
     assert (tmp_path / "detection/detections.png").is_file()
     detector = DetInferencer(weights=str(tmp_path / "detection/train/epoch_1.pth"))

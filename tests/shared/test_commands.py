@@ -34,7 +34,7 @@ def test_a_missing_config_is_named():
 
 
 def test_the_mrmae_demo_learns_and_reports(tmp_path):
-    report({"mrmae": mrmae.run(tmp_path / "mrmae", pictures_per_class=16, epochs=3)}, tmp_path)
+    report({"mrmae": mrmae.run(tmp_path / "mrmae", images_per_class=16, epochs=3)}, tmp_path)
     pixels, mimic, *_ = json.loads((tmp_path / "summary.json").read_text())["parts"]["mrmae"]
     assert pixels["after"] < pixels["before"]
     assert mimic["after"] < mimic["before"]

@@ -154,7 +154,7 @@ def test_an_export_matches_embed_and_says_how_to_resize(mmext):
         (["search", "gallery"], "each as one path"),
         (["search", "run.pth", "gallery"], "holds weights"),
         (["cluster", "resnet18.nothing", "gallery"], "No checkpoint.*no backbone"),
-        (["cluster", "resnet18", "gallery"], "Give one of.*resnet18.tv_in1k"),
+        (["cluster", "resnet18", "gallery"], "name ends in a tag, as resnet18.tv_in1k"),
         (["embed", "work_dirs/rnu", "gallery"], "No checkpoint at"),
         (["cluster", "gallery", "--tracklets"], "no tracklets"),
         (["export", "gallery"], "FILE.onnx"),

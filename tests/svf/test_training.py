@@ -218,7 +218,7 @@ def test_the_demo_reports_its_scores(tmp_path, monkeypatch):
     marking = load_config(svf.CONFIG, {"model.decode_head.foreground_share": 1 - 1e-9})
     marking.dump(tmp_path / "marking.py")
     monkeypatch.setattr(svf, "CONFIG", tmp_path / "marking.py")
-    results = svf.run(tmp_path, pictures=12, epochs=1)
+    results = svf.run(tmp_path, images=12, epochs=1)
     masks = np.stack([Image.open(path) for path in (tmp_path / "data/masks/val").iterdir()])
     shares = [(masks == label).mean((1, 2)) for label in (1, 2, 3)]
     expected = pytest.approx(100 * np.mean([share[share > 0].mean() for share in shares]))
