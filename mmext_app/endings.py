@@ -13,6 +13,7 @@ from mmext.engine.launch import Script
 from mmext.io.config_text import parse_config
 from mmext_app.jobs import Job
 from mmext_app.paths import has_checkpoint
+from mmext_app.progress import ProgressHook
 from mmext_app.screen import say, say_facts
 
 
@@ -27,8 +28,11 @@ def scores_of_latest_run() -> dict[str, Any]:
     return result
 
 
-def tell_ending(script: Script, runner: Any, job: Job) -> None:
+def tell_ending(script: Script, progress: ProgressHook, job: Job) -> None:
+    runner = progress.runner
     result, following = (_trained if script == "train" else _tested)(runner, job)
+    if script == "train" and runner.iter == progress.first_step:
+        result = "this run had already finished"
     say(f"Done: {result}." + (f" Next: mmext {shlex.join(following)}" if following else ""))
 
 

@@ -42,6 +42,7 @@ class ProgressHook(Hook):
 
     Attributes:
         runner: The latest that has started.
+        first_step: How many steps it had taken before.
     """
 
     priority = "HIGHEST"  # an epoch's line comes ahead of the next one's slow preparations
@@ -49,6 +50,7 @@ class ProgressHook(Hook):
     def __init__(self, verbose: bool = False, title: str = "") -> None:
         self.has_bar, self.title = not verbose and sys.stderr.isatty(), title
         self.runner: Any = None
+        self.first_step = 0
         self._bar: Any = None
         self._scoring_bar: Any = None
 
@@ -59,7 +61,7 @@ class ProgressHook(Hook):
     def before_train(self, runner: Any) -> None:
         self._introduce(runner, training_facts(runner))
         self._steps = len(runner.train_dataloader)
-        self._first_step, self._told = runner.iter, runner.iter or None
+        self.first_step, self._told = runner.iter, runner.iter or None
         self._started = self._loss_read = time.monotonic()
         self._bar = self._new_bar(
             self._place(runner, runner.iter + 1), runner.max_iters, runner.iter
@@ -142,7 +144,7 @@ class ProgressHook(Hook):
             return say("  ".join(["Before training", *parts]))
         parts.insert(0, _loss(runner, self._steps))
         if step < runner.max_iters and not is_bar_enough:
-            pace = (time.monotonic() - self._started) / (step - self._first_step)
+            pace = (time.monotonic() - self._started) / (step - self.first_step)
             parts.append(f"{tqdm.format_interval(pace * (runner.max_iters - step))} left")
         say("  ".join([self._place(runner, step), *filter(None, parts)]))
 

@@ -61,7 +61,7 @@ def outcomes(runner: Runner) -> list[Outcome]:
     history = score_history(runner)
     if not (last := max(history, default=0)):
         return []
-    note = f"The latest validation, after {position(runner, last)}."
+    note = "" if last == runner.iter else f"The latest score is from {position(runner, last)}."
     return [
         Outcome(name, history.get(0, {}).get(name), score, note)
         for name, score in main_scores(history[last]).items()

@@ -79,11 +79,15 @@ def draw_thumbnail(inputs: Any) -> Image.Image:
     return ImageOps.contain(Image.fromarray(_rgb(inputs)), _THUMBNAIL)
 
 
-def draw_sheet(samples: Sequence[Sequence[Panel]]) -> Image.Image:
-    """Lay the samples out in rows, keeping each one's panels together."""
+def draw_sheet(samples: Sequence[Sequence[Panel]], columns: int | None = None) -> Image.Image:
+    """Lay the samples out in rows, keeping each one's panels together.
+
+    Args:
+        columns: The samples in a row. Default: as many as fit a screen.
+    """
     width = max(image.width for panels in samples for image, _ in panels) + _GAP
     group = max(map(len, samples))
-    columns = min(max(_SHEET_WIDTH // (width * group), 1), len(samples))
+    columns = columns or min(max(_SHEET_WIDTH // (width * group), 1), len(samples))
     height = max(image.height for panels in samples for image, _ in panels) + _CAPTION + _GAP
     size = (columns * group * width + _GAP, -(-len(samples) // columns) * height + _GAP)
     sheet = Image.new("RGB", size, "white")

@@ -18,6 +18,7 @@ from mmext_app.options import (
     model_arguments,
     reporting,
 )
+from mmext_app.paths import check_exists
 
 app = typer.Typer()
 
@@ -90,6 +91,8 @@ def segment(
     weights, queries = _weights_and_queries(paths)
     if supports and (image or mask or box):
         raise ValueError("Give the supports as a folder, or with --image, but not both.")
+    for path in filter(None, (supports, *(image or ()), *(mask or ()))):
+        check_exists(path)
     model = model_arguments(weights, config, device, overrides, precision)
     with reporting(as_json) as result:
         with loading():

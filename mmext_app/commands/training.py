@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+from argparse import ArgumentParser
 from difflib import get_close_matches
 from itertools import takewhile
 from pathlib import Path
@@ -77,9 +78,11 @@ def train(
     Example: mmext train reid crops --epochs 5
     """
     (target, data), rest = _split(context, "train", words, "train TASK|CONFIG|RUN [DATA]", 2)
-    resumes = any(word.partition("=")[0] == "--resume" for word in rest)
+    resume = _resume_flag(rest)
+    if resume not in (None, "auto"):
+        check_weights(resume)
     flags = Flags(epochs, batch_size, size)
-    job = Job(target, data, overrides or [], weights, flags, work_dir, resumes)
+    job = Job(target, data, overrides or [], weights, flags, work_dir, resume is not None)
     _run(context, "train", job, rest, device, as_json)
 
 
@@ -137,6 +140,13 @@ def _split(
     return own + [None] * (count - len(own)), words[len(own) :]
 
 
+def _resume_flag(rest: list[str]) -> str | None:
+    """Return the file after ``--resume``, ``auto`` if it stands alone, or None without it."""
+    parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--resume", nargs="?", const="auto")
+    return parser.parse_known_args(rest)[0].resume
+
+
 def _run(
     context: typer.Context,
     script: Script,
@@ -171,7 +181,7 @@ def _run(
         if as_json:
             result |= scores_of_latest_run()
         elif progress.runner and progress.runner.rank == 0:
-            tell_ending(script, progress.runner, job)
+            tell_ending(script, progress, job)
 
 
 def _check_flags(context: typer.Context, script: Script, job: Job, rest: list[str]) -> None:

@@ -1,12 +1,14 @@
 """Segmenting real photos from one box, with no training. The photos come with our dependencies."""
 
 from importlib.resources import files
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
 from matplotlib import font_manager
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
+from mmext.messages import StackError
 from mmext_app.demo.report import Result
 from mmext_app.screen import say
 from mmext_svf.apis import Box, FewShotInferencer
@@ -25,18 +27,20 @@ _SIDE, _GAP, _CAPTION = 360, 8, 44
 
 def run(folder: Path) -> list[Result]:
     """Write ``segmented.jpg``. Nothing trains, so the demo's table gets no row."""
+    if find_spec("skimage") is None:
+        raise StackError("The demo's photos come with scikit-image. Run: pip install scikit-image")
     say("Segmenting real photos: loading DINOv2-S (88 MB on first use)")
     example = _photo(*EXAMPLE)
     queries = [_photo("skimage", f"data/{name}") for name in QUERIES]
-    results = FewShotInferencer().segment(queries, {"head": [(example, Box(*HEAD))]})
+    results = [*FewShotInferencer().segment(queries, {"head": [(example, Box(*HEAD))]})]
 
     marked = example.copy()
     ImageDraw.Draw(marked).rectangle(HEAD, outline=ORANGE, width=7)
-    panels = [(marked, "Example: one box")]
+    panels = [(marked, "Example: a human head")]
     for name, query, result in zip(QUERIES, queries, results, strict=True):
         assert result is not None  # only a reader that skips files gives None
         drawn = Image.fromarray(overlay(np.asarray(query), result.labels > 0, BLUE))
-        caption = f"{'head' if result.labels.any() else 'no head'}: {result.presence[0]:.2f}"
+        caption = f"{'found' if result.labels.any() else 'not found'}: {result.presence[0]:.2f}"
         panels.append((drawn, caption))
         say(f"{name}  {caption}")
     folder.mkdir(parents=True, exist_ok=True)

@@ -34,14 +34,14 @@ class ImageFolder(BaseDataset):
     ) -> None:
         self._folders = folders = ClassFolders(str(data_root), holdout)
         self.split = folders.split_for(split)
-        self.with_label = with_label
+        self.with_label, self._is_tested = with_label, split == "test"
         classes = folders.classes() if with_label else None
         super().__init__(ann_file="", data_root=str(folders.root), classes=classes, **kwargs)
 
     def load_data_list(self) -> list[dict[str, Any]]:
         paths, labels, folder, found = self._folders.listing(self.split, self.with_label)
         message = f"{self.split}: {len(paths)} of the {found} images in {folder}"
-        if self.split == "val" and len(paths) < found:
+        if self._is_tested and self.split == "val" and len(paths) < found:
             message += ", held out of training. If none of them is trained on, set split='all'."
             print_log(message, "current", logging.WARNING)
         else:

@@ -9,7 +9,7 @@ from torch.nn import functional as F
 
 from mmext.engine.samples import draw_sheet, draw_thumbnail
 
-_ROWS, _NEIGHBOURS = 6, 7
+_ROWS, _NEIGHBOURS = 6, 8
 
 
 def draw_neighbours(dataset: Any, features: Tensor) -> Image.Image:
@@ -28,4 +28,4 @@ def draw_neighbours(dataset: Any, features: Tensor) -> Image.Image:
         captions = ["query", *(f"{score:.2f}" for score in scores.tolist())]
         crops = (dataset[len(dataset.source) + i]["inputs"] for i in (query, *nearest.tolist()))
         rows.append([*zip(map(draw_thumbnail, crops), captions, strict=True)])
-    return draw_sheet(rows)
+    return draw_sheet(rows, columns=1)
