@@ -137,9 +137,6 @@ class Job:
             check_exists(root)
         if self.weights not in (None, RANDOM):
             check_weights(self.weights, may_be_name=True)
-        for key in () if self.resumes else ("checkpoint", "load_from"):  # those may be gone by now
-            if self.overrides.get(key):
-                check_weights(self.overrides[key])
 
     def _check_default_data(self) -> None:
         """A shipped config's own ``data_root`` is only a suggestion, so it is often missing."""

@@ -48,7 +48,7 @@ def saved_config(run: Path) -> Path:
 
 def _is_there(place: str | Path) -> bool:
     # Path turns a URL's two slashes into one.
-    return bool(re.match(r"\w\w+:/", str(place))) or Path(place).expanduser().exists()
+    return bool(re.match(r"[\w-]{2,}:/", str(place))) or Path(place).expanduser().exists()
 
 
 def nearest_path(place: str | Path) -> str:

@@ -83,6 +83,9 @@ def train(
         check_weights(resume)
     flags = Flags(epochs, batch_size, size)
     job = Job(target, data, overrides or [], weights, flags, work_dir, resume is not None)
+    for key in () if job.resumes else ("checkpoint", "load_from"):  # by then they may be gone
+        if (source := job.overrides.get(key)) and "{fold}" not in source:
+            check_weights(source)
     _run(context, "train", job, rest, device, as_json)
 
 
@@ -142,7 +145,7 @@ def _split(
 
 def _resume_flag(rest: list[str]) -> str | None:
     """Return the file after ``--resume``, ``auto`` if it stands alone, or None without it."""
-    parser = ArgumentParser(add_help=False, allow_abbrev=False)
+    parser = ArgumentParser("mmext", add_help=False, allow_abbrev=False)
     parser.add_argument("--resume", nargs="?", const="auto")
     return parser.parse_known_args(rest)[0].resume
 

@@ -183,10 +183,12 @@ def test_the_command_takes_a_folder_and_its_results_read_back(tmp_path, monkeypa
         ("--image a.png --box 1,2,3", "LEFT,TOP,RIGHT,BOTTOM"),
         ("--image a.png --box 1,2,30,40 --mask a.png", "masks or boxes"),
         ("--image a.png --mask a.png --supports .", "not both"),
-        ("--supports nowhere", "no folder of supports"),
+        ("--supports nowhere", "no file or folder nowhere"),
     ],
 )
-def test_the_command_names_a_slip(tmp_path, options, message):
+def test_the_command_names_a_slip(tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.png").touch()
     assert message in str(
         CliRunner().invoke(app, ["segment", str(tmp_path), *options.split()]).exception
     )
