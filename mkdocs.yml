@@ -17,14 +17,16 @@ plugins:
           paths: [.]
           options:
             allow_inspection: false # importing torch and the toolboxes would slow down `make lint`
+            docstring_section_style: list
             filters: ["!^_", "^__call__$"]
             heading_level: 3
             members_order: source
             merge_init_into_class: true
+            separate_signature: true
             show_bases: false
             show_root_heading: true
+            show_signature_annotations: true
             show_source: false
-            docstring_section_style: list
 nav:
   - index.md
   - install.md
