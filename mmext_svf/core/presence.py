@@ -64,7 +64,8 @@ class Evidence:
             eligible: (N,) the cells that no other class has won.
         """
         stretch = self._stretch
-        likeness = _USUAL_CHANCE + stretch * (cells @ self.prototype - self.chance)
+        # ONNX Runtime miscomputes a transposed matrix times a vector, so this one is a column.
+        likeness = _USUAL_CHANCE + stretch * ((cells @ self.prototype[:, None])[:, 0] - self.chance)
         likeness, scores = likeness.masked_fill(~eligible, 0), scores.masked_fill(~eligible, 0)
         count = min(_BEST_CELLS, len(cells))
         # A mean of several examples is more like anything than one example is.
