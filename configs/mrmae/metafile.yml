@@ -4,7 +4,7 @@ Collections:
   Paper:
     Title: 'Mimic before Reconstruct: Enhancing Masked Autoencoders with Feature Mimicking'
     URL: https://arxiv.org/abs/2303.05475
-  README: docs/mrmae.md
+  README: configs/mrmae/README.md
 Models:
 - Name: convvit-base_8xb512-linear-90e_in1k
   In Collection: MR-MAE

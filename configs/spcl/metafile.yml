@@ -4,7 +4,7 @@ Collections:
   Paper:
     Title: Self-paced Contrastive Learning with Hybrid Memory for Domain Adaptive Object Re-ID
     URL: https://arxiv.org/abs/2006.02713
-  README: docs/spcl.md
+  README: configs/spcl/README.md
 Models:
 - Name: spcl_r50-ibn_1xb64-50e_market1501-to-msmt17
   In Collection: SpCL

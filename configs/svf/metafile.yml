@@ -4,7 +4,7 @@ Collections:
   Paper:
     Title: 'Singular Value Fine-tuning: Few-shot Segmentation requires Few-parameters Fine-tuning'
     URL: https://arxiv.org/abs/2206.06122
-  README: docs/svf.md
+  README: configs/svf/README.md
 Models:
 - Name: pspnet_r50_1xb12-20e_coco20i
   In Collection: SVF
