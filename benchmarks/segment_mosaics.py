@@ -1,8 +1,9 @@
 """IoU on 4000 x 3000 mosaics of a labelled folder's images, whole and in tiles."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -29,19 +30,37 @@ def mosaic(data: Episodes, members: list[int]) -> tuple[np.ndarray, np.ndarray]:
     return image, labels
 
 
+def rare(data: Episodes, mosaics: int) -> Iterator[tuple[list[int], dict[int, int]]]:
+    """Yield random images, and for each class a support that is none of them."""
+    order = np.random.default_rng(0).permutation(data.used).tolist()
+    for start in range(0, mosaics * ACROSS**2, ACROSS**2):
+        members = order[start : start + ACROSS**2]
+        yield (
+            members,
+            {e.label: e.supports[0] for e in data.episodes if e.supports[0] not in members},
+        )
+
+
+def crowded(data: Episodes, mosaics: int) -> Iterator[tuple[list[int], dict[int, int]]]:
+    """Yield the same for the commonest classes in turn, with the class in every image."""
+    large = data.pixels >= MIN_PIXELS
+    for label in sorted(data.classes, key=lambda label: -large[:, label].sum())[:mosaics]:
+        support, *others = np.random.default_rng(label).permutation(np.flatnonzero(large[:, label]))
+        yield np.resize(others, ACROSS**2).tolist(), {label: int(support)}
+
+
 def main(
     data_root: Path,
     mosaics: int = 1,
+    crowds: Annotated[bool, typer.Option(help="Fill each mosaic with one class.")] = False,
     half: str = "report",
     cache: Path = Path("work_dirs/segment_cache"),
 ) -> None:
     """Each class in a mosaic is sought alone, with one support from outside the mosaic."""
     data, old, new = Episodes(data_root, half), ridge(cache), matcher(cache)
-    order = np.random.default_rng(0).permutation(data.used).tolist()
     counts: dict[str, Any] = defaultdict(lambda: defaultdict(list))
-    for start in range(0, mosaics * ACROSS**2, ACROSS**2):
-        image, labels = mosaic(data, members := order[start : start + ACROSS**2])
-        supports = {e.label: e.supports[0] for e in data.episodes if e.supports[0] not in members}
+    for members, supports in (crowded if crowds else rare)(data, mosaics):
+        image, labels = mosaic(data, members)
         for label, index in supports.items():
             truth = np.where(labels == IGNORE, IGNORE, labels == label).astype(np.uint8)
             if np.count_nonzero(truth == 1) < MIN_PIXELS:
