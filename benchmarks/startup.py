@@ -14,7 +14,7 @@ import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 import typer
@@ -23,25 +23,12 @@ from PIL import Image
 FEW = 10
 _DISTINCT_PHOTOS = 50
 _CROPS_PER_SUBJECT = 20
-
-
-class Command(NamedTuple):
-    """
-    Attributes:
-        line: Reads ``photos`` or ``crops``.
-        share: Of the many images that it gets on a CPU, where it is slow by nature.
-    """
-
-    line: str
-    share: float = 1
-
-
 COMMANDS = {
-    "embed": Command("embed mrmae.pth photos"),
-    "search": Command("search spcl.pth queries crops"),
-    "cluster": Command("cluster spcl.pth crops"),
-    "reconstruct": Command("reconstruct mrmae.pth photos", 0.05),
-    "segment": Command("segment photos --image support.jpg --mask mask.png", 0.02),
+    "embed": "embed mrmae.pth photos",
+    "search": "search spcl.pth queries crops",
+    "cluster": "cluster spcl.pth crops",
+    "reconstruct": "reconstruct mrmae.pth photos",
+    "segment": "segment photos --image support.jpg --mask mask.png",
 }
 _MRMAE, _SPCL = "mrmae_convvit-tiny_1xb16-15e_folder", "spcl_r50_1xb64-50e_own"
 _SMALL_REID = {
@@ -148,17 +135,16 @@ def main(
         write_images(source, max(many, FEW), max(many, FEW))
         models = json.dumps(_SHIPPED_MODELS if shipped else _SMALL_MODELS)
         _run(["-c", WRITE_CHECKPOINTS, models], source, checkout)
-        print(f"| Command | {FEW} images | Many | Seconds |", "|---|---|---|---|", sep="\n")
+        print(f"| Command | {FEW} images | {many:,} images |", "|---|---|---|", sep="\n")
         for name in only or COMMANDS:
-            line, share = COMMANDS[name]
+            line = COMMANDS[name]
             line += _SMALL_SEGMENT * (name == "segment" and not shipped) + f" --device {device}"
-            count = round(many * (share if device == "cpu" else 1))
             cells = ["", "", ""]
-            for i, images in enumerate([FEW, FEW, count][: 2 + (count > 0)]):
+            for i, images in enumerate([FEW, FEW, many][: 2 + (many > 0)]):
                 _with_first(source, images, folder)
                 program = ["-c", f"from {module} import main; main()", *line.split()]
                 cells[i] = "{:.1f} ({:.1f})".format(*_run(program, folder, checkout))
-            print(f"| {name} | {cells[1]} | {count:,} | {cells[2]} |", flush=True)
+            print(f"| {name} | {cells[1]} | {cells[2]} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ Nothing here knows where the scores come from.
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -20,6 +21,7 @@ THRESHOLD = 0.5
 
 _TILES_AT_ONCE = 16
 _POINTS_PER_CELL = 4  # where tiles are joined
+_PRIOR_ROUNDS = 30
 _TRACE = 0.2  # a probability that no refinement turns into a mask
 
 
@@ -114,6 +116,17 @@ class Survey:
         return math.log(len(self.tiles)) / 2
 
     @property
+    def _rarity(self) -> Tensor:
+        """(K,) log-odds against a tile's showing each class, judging by all tiles.
+
+        Presence assumes even odds. In a crowd, a tile that is in doubt most likely shows the class.
+        """
+        odds, count = torch.zeros_like(self.whole.presence), len(self.tiles)
+        for _ in range(_PRIOR_ROUNDS):  # expectation maximisation (Saerens et al., 2002)
+            odds = ((1 + (self._of_tiles + odds).sigmoid().sum(0)) / (count + 2)).logit()
+        return (-odds).clamp_max(self._luck)
+
+    @cached_property
     def _of_tiles(self) -> Tensor:
         return torch.stack([scores.presence for _, scores in self.tiles])
 
@@ -125,7 +138,7 @@ class Survey:
             for side, cells, span in zip(shape, scores.logits.shape[1:], first.region, strict=True)
         ]
         total, weights = torch.zeros(len(classes), *grid), torch.zeros(grid)
-        needed = self._of_tiles.amax(0).clamp_max(least + self._luck)
+        needed = self._of_tiles.amax(0).minimum(least + self._rarity)
         for tile, scores in self.tiles:
             rows, columns = _scaled(tile.region, shape, grid)
             size = weights[rows, columns].shape

@@ -224,6 +224,16 @@ def test_one_sure_tile_among_many_is_enough(best, found):
     assert labels[tiles[20].core].any() == labels.any() == found
 
 
+@pytest.mark.parametrize(("others", "found"), [(3.0, True), (-4.0, False)])
+def test_a_doubtful_tile_counts_only_in_a_crowd(others, found):
+    tiles = cut((300, 400), 50)
+    presences = torch.tensor([-0.5, *[others] * (len(tiles) - 2), 3.0])
+    scores = [Scores(torch.full((1, 4, 4), 9.0), presence[None]) for presence in presences]
+    survey = Survey(scores[0], list(zip(tiles, scores, strict=True)))
+    labels = draw(np.zeros((300, 400, 3), np.uint8), survey).labels
+    assert (labels[5, 5], labels[-5, -5]) == (found, 1)
+
+
 def test_python_names_a_slip(model, monkeypatch):
     for mask, message in (
         (np.zeros_like(PETALS), "No support shows 'a'"),
