@@ -78,8 +78,9 @@ def run_toolbox_script(script: Script, args: Sequence[str], command: str | None 
 
 def script_flags(toolbox: str | None, script: Script) -> list[str] | None:
     """Return the flags of a toolbox's script, or None if it is missing. Nothing is imported."""
-    path = _script_path(toolbox, script)
-    return path and re.findall(r"""['"](--[\w-]+)['"]""", path.read_text("utf-8"))
+    if (path := _script_path(toolbox, script)) is None:
+        return None
+    return re.findall(r"""['"](--[\w-]+)['"]""", path.read_text("utf-8"))
 
 
 def _script_path(toolbox: str | None, script: Script) -> Path | None:

@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import zipfile
 from pathlib import Path
@@ -10,6 +11,7 @@ from mmext_app.demo import mrmae
 from mmext_app.demo.report import report
 from tests.helpers import REPO, run_script
 from tests.mrmae.small import FINETUNE
+from tests.shared.conftest import STARTUP
 
 
 def test_our_train_script_and_the_toolboxs_own_test_script(tmp_path, shapes):
@@ -34,7 +36,7 @@ def test_a_missing_config_is_named():
 
 
 def test_the_mrmae_demo_learns_and_reports(tmp_path):
-    report({"mrmae": mrmae.run(tmp_path / "mrmae", images_per_class=16, epochs=3)}, tmp_path)
+    report({"mrmae": mrmae.run(tmp_path / "mrmae", images_per_class=8, epochs=4)}, tmp_path)
     pixels, mimic, *_ = json.loads((tmp_path / "summary.json").read_text())["parts"]["mrmae"]
     assert pixels["after"] < pixels["before"]
     assert mimic["after"] < mimic["before"]
@@ -60,7 +62,7 @@ def test_the_wheel_holds_every_module_and_config(tmp_path, monkeypatch):
     )
     shutil.rmtree(source)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, (tmp_path / "site", STARTUP))))
     program = """
 from mmengine import Config
 from mmext.io.shipped import CONFIGS

@@ -28,9 +28,9 @@ def install(tmp_path_factory, monkeypatch):
     """Put a release on the path of new processes."""
 
     def put_on_path(release):
-        site = tmp_path_factory.mktemp("site")
-        options = ["--no-deps", "--no-compile", "--target", site]
-        run_script("-m", "pip", "install", *options, *RELEASES[release])
+        if not (site := tmp_path_factory.getbasetemp() / f"transformers{release}").exists():
+            options = ["--no-deps", "--no-compile", "--target", site]
+            run_script("-m", "pip", "install", *options, *RELEASES[release])
         monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
 
     return put_on_path
