@@ -11,7 +11,7 @@ class ManyProblems(ValueError):
     """Shows the first few of ``problems``. ``mmext check`` prints them all."""
 
     def __init__(self, problems: list[str]) -> None:
-        rest = [f"'mmext check CONFIG' lists {len(problems) - 5} more."] * (len(problems) > 5)
+        rest = [f"'mmext check' lists {len(problems) - 5} more."] * (len(problems) > 5)
         super().__init__("\n".join(problems[:5] + rest))
         self.problems = problems
 

@@ -7,11 +7,11 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from mmext.config.overrides import parse_overrides
 from mmext.engine.option_names import check_for_slips
 from mmext.io.shipped import CONFIGS, find_config, shipped_configs
 from mmext.stack import require_module
 from mmext_app.flags import Flags
+from mmext_app.options import parsed_overrides
 from mmext_app.paths import check_exists, check_weights, has_checkpoint, nearest_path, saved_config
 from mmext_app.starting_weights import RANDOM, backbone_of, inspect_weights, weights_options
 from mmext_app.tasks import FINE_TUNING, TASKS, choose_config, task_folder
@@ -79,7 +79,7 @@ class Job:
 
     @cached_property
     def overrides(self) -> dict[str, Any]:
-        return parse_overrides(self.pairs)
+        return parsed_overrides(self.pairs)
 
     @cached_property
     def values(self) -> dict[str, Any]:
@@ -110,7 +110,7 @@ class Job:
 
     def load(self) -> Any:
         """Return the config with all overrides, and import its plugins."""
-        overrides = parse_overrides(self.settle())
+        overrides = parsed_overrides(self.settle())
         from mmext.engine.overrides import with_overrides
 
         return with_overrides(self.config, overrides)

@@ -77,7 +77,7 @@ class Stream:
         most_batches = 2 + max(2 * len(replicas), cores // batch_size)
         most_pixels = min(max(_PIXELS_PER_CORE * cores, 2 * BATCH_PIXELS), MAX_PIXELS)
         with ExitStack() as stack:
-            progress = tqdm(total=len(self.items), unit="image", delay=2, leave=False)
+            progress = tqdm(total=len(self.items), unit="image", delay=2, leave=False, disable=None)
             stack.enter_context(progress)
             pool = stack.enter_context(thread_pool(cores))
             # One device works in the caller's thread, where Ctrl-C stops it at once.

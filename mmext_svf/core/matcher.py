@@ -87,7 +87,7 @@ class Matcher:
         scales = self._scales(supports, count)
         tile = min(side for side, _ in scales) if tile is None else tile
         examples = defaultdict(list)
-        for support in tqdm(supports, "Supports", delay=2, leave=False):
+        for support in tqdm(supports, "Supports", delay=2, leave=False, disable=None):
             for label, example in self.examples(support, count, tile):
                 examples[label].append(example)
         return [
