@@ -6,6 +6,7 @@ It runs no network, so on features that are kept a new example costs millisecond
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -38,12 +39,14 @@ class Example:
         inside: (h * w,) the share of each cell that shows the class.
         known: (h * w,) the share that is known to show it or not to.
         background: (h * w,) the share that is known to show no class at all.
+        moments: Its ``moments_of``, if they are kept for learning again. They are large.
     """
 
     features: Tensor
     inside: Tensor
     known: Tensor
     background: Tensor
+    moments: Tensor | None = None
 
     @classmethod
     def of(cls, features: Tensor, mask: np.ndarray) -> "Example":
@@ -53,6 +56,16 @@ class Example:
             for part in (mask == 1, mask != IGNORE, mask == 0)
         )
         return cls(features, *(share.flatten().to(features) for share in shares))
+
+    @cached_property
+    def total(self) -> Tensor:
+        """(C,) the sum of the class's cells."""
+        return self.inside @ cells_of(self.features)
+
+    @cached_property
+    def scene(self) -> Tensor:
+        """(C,) the mean of all cells."""
+        return self.features.mean((1, 2))
 
 
 @dataclass(frozen=True)
@@ -75,14 +88,14 @@ def learn(examples: Sequence[Example], reference: Reference) -> Concept:
     Some example must show the class. Those that do not are negatives.
     """
     examples = [example for example in examples if example.known.any()]
-    moments = sum(map(_moments, examples), torch.zeros(()))
+    moments = sum(map(moments_of, examples), torch.zeros(()))
     negatives = [e for e in examples if e.background.any() and not e.inside.any()]
     concept = _fit(examples, moments, reference)
     # Each is judged by a fit to the others, as a query would be. A mislabelled one is outvoted.
     found = []
     for negative in negatives[:: len(negatives) // _HELD_OUT + 1]:
         others = [example for example in examples if example is not negative]
-        held_out = _fit(others, moments - _moments(negative), reference)
+        held_out = _fit(others, moments - moments_of(negative), reference)
         cells = cells_of(negative.features)
         unclaimed = negative.background > 0.5
         found.append(float(held_out.evidence(cells, cells @ held_out.weight, unclaimed)))
@@ -109,32 +122,38 @@ def presence_of(features: Tensor, concepts: Sequence[Concept]) -> Tensor:
     return torch.stack(presence).cpu()
 
 
-def _moments(example: Example) -> Tensor:
+def moments_of(example: Example) -> Tensor:
+    """Return the (C, C) second moments of its known cells."""
+    if example.moments is not None:
+        return example.moments
     cells = cells_of(example.features)
     return cells.T @ (cells * example.known[:, None])
 
 
 def _fit(examples: Sequence[Example], moments: Tensor, reference: Reference) -> Concept:
-    cells = torch.cat([cells_of(example.features) for example in examples])
     inside = torch.cat([example.inside for example in examples])
     known = torch.cat([example.known for example in examples])
-    mean, positions = inside @ cells / inside.sum(), reference.positions
+    mean = torch.stack([example.total for example in examples]).sum(0) / inside.sum()
+    positions = reference.positions
     matrix = moments / known.sum() + _POSITION_PENALTY * positions.T @ positions
     shots = sum(bool(example.inside.any()) for example in examples)
     matrix.diagonal().add_(_PENALTY / math.sqrt(shots))
     weight = torch.linalg.solve(matrix, mean)
     weight = weight / (weight @ mean)
-    scenes = torch.stack([example.features.mean((1, 2)) for example in examples])
-    own = _some(cells, inside > inside.max() / 2, _KEPT_INSIDE)
-    others = _some(cells, (inside == 0) & (known > 0.5), _KEPT_OUTSIDE)
+    scenes = torch.stack([example.scene for example in examples])
+    own = _some(examples, inside > inside.max() / 2, _KEPT_INSIDE)
+    others = _some(examples, (inside == 0) & (known > 0.5), _KEPT_OUTSIDE)
     peak = (own @ weight).max()
     prototype, scenes = directed(mean, positions), F.normalize(scenes)
     return Concept(weight, Evidence(prototype, own, others, scenes, peak, shots, reference.chance))
 
 
-def _some(cells: Tensor, chosen: Tensor, most: int) -> Tensor:
+def _some(examples: Sequence[Example], chosen: Tensor, most: int) -> Tensor:
+    """Return evenly spaced ``chosen`` cells. Joining all cells first would take most of a fit."""
     rows = chosen.nonzero()[:, 0]
-    return cells[rows[:: len(rows) // most + 1]]
+    kept = torch.zeros_like(chosen).index_fill_(0, rows[:: len(rows) // most + 1], True)
+    parts = zip(examples, kept.split([len(example.inside) for example in examples]), strict=True)
+    return torch.cat([cells_of(example.features)[own] for example, own in parts])
 
 
 def _spread(scores: Tensor, cells: Tensor) -> Tensor:
