@@ -16,6 +16,7 @@ from mmext_svf.core.concepts import Concept, Example, learn, score
 from mmext_svf.core.drawing import THRESHOLD, Refiner, Scores, Segmentation, Survey, draw
 from mmext_svf.core.edges import follow_colours
 from mmext_svf.core.features import Encoder, cell_side
+from mmext_svf.core.outlines import in_boxes
 from mmext_svf.core.predictor import EmptyMask
 from mmext_svf.core.reference import Reference
 from mmext_svf.core.supports import Support, classes_in, largest_share, thickness
@@ -158,11 +159,9 @@ class Matcher:
             yield features, part
 
     def _outlined(self, image: np.ndarray, features: Tensor, filled: np.ndarray) -> np.ndarray:
-        """A box's corners look like what is around it, and so they score low in its own image."""
         if self.outline:
             return self.outline(image, filled)
-        rough = learn([Example.of(features, filled.view(np.uint8))], self.reference)
-        return filled & (draw(image, Survey(score(features, [rough])), 0).labels > 0)
+        return in_boxes(image, features, self.reference, filled)
 
 
 def _in_steps(side: float, least: int) -> int:
