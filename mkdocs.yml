@@ -31,7 +31,7 @@ nav:
   - index.md
   - install.md
   - commands.md
-  - Segmentation: [segment.md, fit.md, svf.md]
+  - Segmentation: [segment.md, studio.md, fit.md, svf.md]
   - Re-identification: [reid-use.md, spcl.md]
   - Pre-training: [mrmae.md, downstream.md]
   - Your data: [images.md, labels.md]

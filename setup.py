@@ -11,5 +11,8 @@ setup(
         *(name for name in config_folders if "__pycache__" not in name),
     ],
     package_dir={"mmext.configs": "configs"},
-    package_data={"": ["py.typed", "metafile.yml"]},
+    package_data={
+        "": ["py.typed", "metafile.yml"],
+        "mmext_app.studio": ["*.css", "*.html", "*.js"],
+    },
 )

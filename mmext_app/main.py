@@ -20,6 +20,7 @@ from mmext_app.commands import (
     reid,
     segment,
     studies,
+    studio,
     training,
 )
 from mmext_app.options import COMMAND_LINE, VERBOSE
@@ -59,6 +60,7 @@ for _part in (
     check,
     configs,
     studies,
+    studio,
     segment,
     fit,
     reid,

@@ -53,9 +53,10 @@ def test_the_wheel_holds_every_module_and_config(tmp_path, monkeypatch):
     expected |= {
         f"mmext/{p.relative_to(source).as_posix()}" for p in source.glob("configs/**/*.py")
     }
+    expected |= {f"mmext_app/studio/{name}" for name in ("canvas.html", "canvas.js", "page.css")}
     run_script("-m", "pip", "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, source)
     names = zipfile.ZipFile(next(tmp_path.glob("mmext-*.whl"))).namelist()
-    assert {name for name in names if name.endswith(".py")} == expected
+    assert {n for n in names if n.endswith((".py", ".css", ".html", ".js"))} == expected
 
     run_script(
         "-m", "pip", "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")

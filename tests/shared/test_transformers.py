@@ -73,9 +73,15 @@ except StackError as error:
     sys.exit(print(error))
 supports = dict(flower=[(FLOWER, Box(160, 75, 455, 370))])
 print("IoU", iou(next(model(QUERY, supports)) == 1, TRUTH))
+from mmext_app.studio.marks import Mark, SamFinder, marked
+finder, blank = SamFinder(model._sam), np.zeros(TRUTH.shape, np.uint8)
+for mark in Mark("box", [[0.58, 0.38], [0.93, 0.9]]), Mark("click", [[0.68, 0.55]]):
+    print("IoU", iou(marked(blank, QUERY, mark, 1, finder) == 1, TRUTH))
 """
     output = run_script("-c", program)
     if torch.__version__ < (2, 6):
         assert "a torch that suits it" in output
     else:
-        assert float(output.split("IoU")[1].split()[0]) > 0.95
+        refined, *drawn = (float(part.split()[0]) for part in output.split("IoU")[1:])
+        assert refined > 0.95
+        assert min(drawn) > 0.9
