@@ -126,7 +126,8 @@ class _Page:
             gr.on(triggers, _told(handler), state, trigger_mode="multiple", **queued)
             for triggers, handler in edits
         ]
-        moved, inputs = _told(self._move_threshold), {self.handle, self.threshold}
+        moved = _told(self._move_threshold)
+        inputs: set[Any] = {self.handle, self.threshold}
         events.append(self.threshold.input(moved, inputs, trigger_mode="always_last", **queued))
         for event in events:
             event.then(None, js="() => { document.dispatchEvent(new Event('studio-done')) }")

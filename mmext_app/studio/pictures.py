@@ -26,7 +26,7 @@ def mask_url(values: np.ndarray, shape: tuple[int, ...]) -> str:
     values = cv2.resize(values, shape[1::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     colours = np.column_stack([PALETTE[:, ::-1], np.full(256, _TINT, np.uint8)])
     colours[0] = 0
-    layer = colours.take(values, 0)
+    layer = colours[values.view(np.uint8)]
     pen = np.ones([2 + max(values.shape) // 1000] * 2, np.uint8)
     # The outline lies outside, where it hides no thin mask.
     layer[cv2.dilate(values, pen) != values] = 255
