@@ -55,9 +55,13 @@ def _tested(runner: Any, job: Job) -> tuple[str, list[str]]:
     if others:
         say_facts({"Also": ", ".join(others)})
     result = ", ".join(f"{name} {shown(score)}" for name, score in main.items()) or "no score"
+    given = [job.target, *filter(None, [job.data])]
     if runner.start.source:
-        return result, _use(runner, runner.start.source, job)
-    following = ["train", job.target, *filter(None, [job.data])] * bool(runner.cfg.get("train_cfg"))
+        hook = runner.cfg.default_hooks.get("visualization")
+        could_draw = bool(job.run and hook and not hook.get("draw"))
+        drawing = ["test", *given, "--show-dir", "drawn"] * could_draw
+        return result, _use(runner, runner.start.source, job) or drawing
+    following = ["train", *given] * bool(runner.cfg.get("train_cfg"))
     if job.task and job.work_dir and has_checkpoint(job.work_dir):
         following = ["test", str(job.work_dir)]
     return f"{result}, with no training", following
