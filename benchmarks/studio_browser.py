@@ -45,7 +45,7 @@ def browser_page(width: int = 1366, height: int = 768) -> Iterator[Page]:
 
 
 def add_class(page: Page, name: str) -> None:
-    page.get_by_placeholder("A class, such as cat").fill(name)
+    page.get_by_placeholder("A class, such as cat").press_sequentially(name)
     page.get_by_role("button", name="Add class").click()
     page.locator("#classes").get_by_text(name, exact=True).wait_for()
 

@@ -24,6 +24,7 @@ app = typer.Typer()
 
 _PORT = 7860
 _LEAST_TILE = 32
+_WEIGHTS = "model.backbone.pretrained"
 
 
 @app.command(cls=TakesOverrides)
@@ -65,10 +66,11 @@ def studio(
     Example: mmext studio photos
     """
     work_dir = work_dir or Path("work_dirs", f"studio_{folder.resolve().name}")
-    _check(folder, work_dir, tile)
+    settings = parsed_overrides(overrides)
+    _check(folder, work_dir, tile, settings)
     check_device(device)
     options: dict[str, Any] = dict(size=size, backbone=backbone, tile=tile, device=device)
-    options |= dict(sam=not no_sam and (sam or True), overrides=parsed_overrides(overrides))
+    options |= dict(sam=not no_sam and (sam or True), overrides=settings)
     with _listen(port) as listener:
         print("Loading the model…", flush=True)
         # Gradio reads these on import. Its usual folder may belong to another user.
@@ -83,11 +85,14 @@ def studio(
             serve(session, listener, lambda url: print(f"Open {url}", flush=True))
 
 
-def _check(folder: Path, work_dir: Path, tile: int | None) -> None:
+def _check(folder: Path, work_dir: Path, tile: int | None, settings: dict[str, Any]) -> None:
     if not find_spec("gradio"):
         raise StackError("mmext studio needs Gradio. Run: pip install 'gradio>=6.30,<7'")
     if tile and tile < _LEAST_TILE:
         raise ValueError(f"--tile is in pixels: 0, or at least {_LEAST_TILE}; got {tile}.")
+    # A head has no features to keep, and other changes to the model would outdate the kept ones.
+    if keys := [key for key in settings if key.startswith("model") and key != _WEIGHTS]:
+        raise ValueError(f"The studio takes no {keys[0]}. Choose its model with --backbone.")
     if not has_images(folder):
         find_images(folder)  # raises, and names the formats
     images, own = folder.resolve(), work_dir.resolve()

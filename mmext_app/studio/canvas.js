@@ -64,7 +64,7 @@ part("window").addEventListener("pointerdown", (event) => {
   const line = document.createElementNS("http://www.w3.org/2000/svg", "polyline");
   part("marks").append(line);
   gesture = {
-    handle: props.value.handle,
+    ticket: props.value.ticket,
     tool: controls.tool.value,
     erases: controls.erase.checked !== event.shiftKey,
     points: [placeOf(event)],
@@ -86,13 +86,13 @@ part("pad").addEventListener("pointerleave", () => part("tip").setAttribute("r",
 
 part("pad").addEventListener("lostpointercapture", () => {
   if (!gesture) return;
-  const { handle, tool, erases, line } = gesture;
+  const { ticket, tool, erases, line } = gesture;
   const { width, height } = part("stage").getBoundingClientRect();
   const points = gesture.points.map(([x, y]) => [x / width, y / height]);
   gesture = null;
   line.classList.add("sent");
   part("pad").style.cursor = "progress";
-  trigger("input", { handle, mark: { tool, erases, points, width: controls.size.value / width } });
+  trigger("input", { ticket, mark: { tool, erases, points, width: controls.size.value / width } });
 });
 
 // The sketch stays until Python has answered, whether with a mask or with a message.

@@ -1,34 +1,37 @@
 """Editing one image at a time. Every edit is saved before it shows."""
 
+import uuid
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import lru_cache
 
 import numpy as np
 
-from mmext.data.digests import file_digests
 from mmext_app.studio.library import Library
 from mmext_app.studio.marks import Finder, Mark, marked
-from mmext_app.studio.project import Label, Labels, Project
+from mmext_app.studio.project import Content, Label, Labels, Project
 from mmext_app.studio.ranking import Ranking
 
 _UNDO_STEPS = 200
-_OPEN_SHEETS = 3  # for several tabs
+_SHEETS = 1000  # another tab may still show an early one
+_DECODED = 3  # images
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """An image that is open.
+    """An image as one tab has opened it.
 
     Attributes:
         suggestion: What was predicted when it was opened. An edit starts from just that.
         presence: Of each class by its name, if there was a prediction.
+        ticket: By which that tab names it, so that an edit applies to what the user saw.
     """
 
     name: str
-    image: np.ndarray
     stamp: str
     suggestion: Label
     presence: dict[str, float]
+    ticket: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
 class Editor:
@@ -44,57 +47,67 @@ class Editor:
         self._library, self._project, self._ranking = library, project, ranking
         self._finder = finder
         self.last: str | None = None
-        self._sheets: deque[Sheet] = deque(maxlen=_OPEN_SHEETS)
+        self._sheets: deque[Sheet] = deque(maxlen=_SHEETS)
+        self._decoded = lru_cache(_DECODED)(lambda name, *_: library.read(name))
         self._history: deque[tuple[Labels, str | None]] = deque(maxlen=_UNDO_STEPS)
         self._skipped: list[str] = []
 
     def open(self, name: str) -> Sheet:
         """Read an image and, unless it is labelled, predict its masks."""
         self.last, labels = name, self._project.labels
-        stamp, image = self._library.stamp(name), self._library.read(name)
-        (digest,) = file_digests([self._library.folder / name])
-        if name in labels.images and labels.images[name].digest != digest:
+        stamp, image = self._library.stamp(name), self.image(name)
+        content = Content.of(self._library.folder, [name])[name]
+        if name in labels.images and labels.images[name].content != content:
             self._project.save(labels := labels.matched(self._library.folder))
         values, presence = np.zeros(image.shape[:2], np.uint8), {}
-        if (aside := labels.set_aside.get(name)) and (aside.height, aside.width) == values.shape:
+        aside = labels.set_aside.get(name)
+        if aside and aside.masks and (aside.height, aside.width) == values.shape:
             values = aside.painted(labels.classes)  # perhaps only the file's tags have changed
         elif name not in labels.images and labels.shown:
             with self._ranking.foreground() as predictions:
                 result = predictions.segment(image, self._project.threshold)
             values = result.labels
             presence = dict(zip(labels.shown, result.presence.tolist(), strict=True))
-        sheet = Sheet(name, image, stamp, Label.of(values, labels.classes, digest), presence)
+        sheet = Sheet(name, stamp, Label.of(values, labels.classes, content), presence)
         self._sheets.appendleft(sheet)
         return sheet
+
+    def sheet(self, ticket: str) -> Sheet:
+        """Return a sheet for editing, unless what it showed is out of date."""
+        if not (sheet := next((sheet for sheet in self._sheets if sheet.ticket == ticket), None)):
+            raise ValueError("No image is open. Pick one.")
+        if sheet.stamp != self._library.stamp(sheet.name):
+            raise ValueError(f"{sheet.name} has changed on the disk. Reload the page.")
+        for name in sheet.suggestion.masks:
+            self.checked_class(name)
+        return sheet
+
+    def image(self, name: str) -> np.ndarray:
+        return self._decoded(name, self._library.stamp(name), self._library.reader.rendering)
 
     def values(self, sheet: Sheet) -> np.ndarray:
         """Return the label map that the sheet shows."""
         labels = self._project.labels
         return labels.images.get(sheet.name, sheet.suggestion).painted(labels.classes)
 
-    def mark(self, name: str, mark: Mark, class_name: str | None) -> Sheet:
-        value, sheet = 0 if mark.erases else self._value_of(class_name), self._sheet(name)
-        before = self.values(sheet)
-        after = marked(before, sheet.image, mark, value, self._finder)
+    def mark(self, sheet: Sheet, mark: Mark, class_name: str | None) -> None:
+        value, before = 0 if mark.erases else self._value_of(class_name), self.values(sheet)
+        after = marked(before, self.image(sheet.name), mark, value, self._finder)
         if not np.array_equal(before, after):
             self._label(sheet, after)
-        return sheet
 
-    def accept(self, name: str) -> None:
+    def accept(self, sheet: Sheet) -> None:
         """Make the masks that the image shows an example."""
-        if name not in self._project.labels.images:
-            sheet = self._sheet(name)
+        if sheet.name not in self._project.labels.images:
             if not (sheet.presence or sheet.suggestion.masks):
                 raise ValueError("There is no mask to accept yet. Mark an object first.")
             self._label(sheet, self.values(sheet))
 
-    def clear(self, name: str, class_name: str | None = None) -> Sheet:
+    def clear(self, sheet: Sheet, class_name: str | None = None) -> None:
         """Say that an image does not show a class, or by default any."""
-        sheet = self._sheet(name)
         values = self.values(sheet)
         values[values == self._value_of(class_name) if class_name else ...] = 0
         self._label(sheet, values)
-        return sheet
 
     def unlabel(self, name: str) -> None:
         self.commit(self._project.labels.with_label(name, None), name)
@@ -121,9 +134,14 @@ class Editor:
         if not self._history:
             raise ValueError("There is nothing to undo.")
         labels, name = self._history[-1]
-        self._project.save(labels.matched(self._library.folder))
+        self.adopt(labels)
         self._history.pop()
         return name
+
+    def adopt(self, labels: Labels) -> None:
+        """Save labels whose files may have been changed or renamed meanwhile."""
+        folder = self._library.folder
+        self._project.save(labels.matched(folder).followed(folder, self._library.names))
 
     def checked_class(self, name: str | None) -> str:
         classes = self._project.labels.classes
@@ -133,16 +151,10 @@ class Editor:
             )
         return name
 
-    def _sheet(self, name: str) -> Sheet:
-        sheet = next((sheet for sheet in self._sheets if sheet.name == name), None)
-        if sheet and sheet.stamp != self._library.stamp(name):
-            raise ValueError(f"{name} has changed on the disk. Reload the page.")
-        return sheet or self.open(name)
-
     def _value_of(self, class_name: str | None) -> int:
         return self._project.labels.classes.index(self.checked_class(class_name)) + 1
 
     def _label(self, sheet: Sheet, values: np.ndarray) -> None:
         labels = self._project.labels
-        label = Label.of(values, labels.classes, sheet.suggestion.digest)
+        label = Label.of(values, labels.classes, sheet.suggestion.content)
         self.commit(labels.with_label(sheet.name, label), sheet.name)

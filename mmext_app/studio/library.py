@@ -1,5 +1,6 @@
 """The folder's images: their names, thumbnails and features. It only ever reads the folder."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,20 +33,27 @@ class Entry:
 class Library:
     """Threads may share it.
 
+    Args:
+        reader_for: Measures the one range of the 16-bit images among some paths.
+
     Attributes:
         names: The images' sorted paths within ``folder``.
         problems: What is wrong with each image that could not be read.
     """
 
-    def __init__(self, folder: Path, reader: Reader, encoder: CachedEncoder) -> None:
-        self.folder, self.reader, self.encoder = folder, reader, encoder
+    def __init__(
+        self, folder: Path, reader_for: Callable[[list[Path]], Reader], encoder: CachedEncoder
+    ) -> None:
+        self.folder, self._reader_for, self.encoder = folder, reader_for, encoder
+        self.names: list[str] = []
         self.problems: dict[str, str] = {}
         self.rescan()
 
     def rescan(self) -> None:
         if not (names := list(filter(is_image, list_files(self.folder)))):
             raise ValueError(f"There are no images in {self.folder}.")
-        self.names = names
+        if names != self.names:
+            self.reader, self.names = self._reader_for([self.folder / n for n in names]), names
         self._by_handle = {handle_of(name): name for name in self.names}
         self.problems = {}
 

@@ -36,10 +36,11 @@ def canvas_value(studio: Studio, name: str, sheet: Sheet | str) -> dict[str, Any
     """Return what ``canvas.js`` shows of a sheet, or of the reason why there is none."""
     title = dict(handle=handle_of(name), title=_printable(name))
     if isinstance(sheet, str):
-        return dict(title, hint=_printable(sheet))
-    image = shrunk(sheet.image, _CANVAS)
+        return dict(title, ticket="", hint=_printable(sheet))
+    image = shrunk(studio.editor.image(name), _CANVAS)
     mask = mask_url(studio.editor.values(sheet), image.shape)
-    return dict(title, image=image_url(image), mask=mask, hint=_hint(studio, sheet))
+    hint = _hint(studio, sheet)
+    return dict(title, ticket=sheet.ticket, image=image_url(image), mask=mask, hint=hint)
 
 
 def _hint(studio: Studio, sheet: Sheet) -> str:

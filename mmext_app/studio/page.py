@@ -44,7 +44,8 @@ class _Page:
         self.studio = studio
         # An edit names the image that was on the screen when it was made. A refresh of the grid
         # takes the page that is current when its turn comes, or it would turn the page back.
-        self.handle, self.page, self.seen = gr.Textbox(visible=False), gr.State(0), gr.State(-1)
+        self.handle, self.ticket = gr.Textbox(visible=False), gr.Textbox(visible=False)
+        self.page, self.seen = gr.State(0), gr.State(-1)
         self.timer = gr.Timer(1, active=False)
         with gr.Row():
             with gr.Column(scale=6):
@@ -96,8 +97,9 @@ class _Page:
 
     def connect(self, blocks: gr.Blocks) -> None:
         quiet: Values = dict(show_progress="hidden", api_visibility="undocumented")
-        state = {self.handle, self.name, self.classes, self.keeps}
-        editing = [self.canvas, self.handle, self.name, self.classes, self.threshold]
+        quiet["concurrency_limit"] = 1  # Gradio's default comes from the environment
+        state = {self.handle, self.ticket, self.name, self.classes, self.keeps}
+        editing = [self.canvas, self.handle, self.ticket, self.name, self.classes, self.threshold]
         browsing: Values = dict(
             quiet,
             inputs={self.view, self.page, self.seen},
@@ -147,8 +149,9 @@ class _Page:
         return self._open(self.studio.library.named(event.handle))
 
     def _mark(self, now: Values, event: gr.EventData) -> Values:
-        name, mark = self.studio.library.named(event.handle), Mark(**event.mark)
-        return self._show(name, self.studio.editor.mark(name, mark, now[self.classes]))
+        sheet = self.studio.editor.sheet(event.ticket)
+        self.studio.editor.mark(sheet, Mark(**event.mark), now[self.classes])
+        return self._show(sheet.name, sheet)
 
     def _add(self, now: Values) -> Values:
         self.studio.editor.commit(labels := self.studio.project.labels.with_class(now[self.name]))
@@ -167,11 +170,11 @@ class _Page:
         return self._reopen(now) | self._choose(None)
 
     def _accept(self, now: Values) -> Values:
-        self.studio.editor.accept(self._image(now))
+        self.studio.editor.accept(self._sheet(now))
         return self._next()
 
     def _absent(self, now: Values) -> Values:
-        self.studio.editor.clear(self._image(now))
+        self.studio.editor.clear(self._sheet(now))
         return self._next()
 
     def _skip(self, now: Values) -> Values:
@@ -183,8 +186,8 @@ class _Page:
         return self._open(name) | self._choose(now[self.classes])
 
     def _clear(self, now: Values) -> Values:
-        name = self._image(now)
-        return self._show(name, self.studio.editor.clear(name, self._chosen(now)))
+        self.studio.editor.clear(sheet := self._sheet(now), self._chosen(now))
+        return self._show(sheet.name, sheet)
 
     def _unlabel(self, now: Values) -> Values:
         self.studio.editor.unlabel(self._image(now))
@@ -221,6 +224,9 @@ class _Page:
     def _image(self, now: Values) -> str:
         return self.studio.library.named(now[self.handle])
 
+    def _sheet(self, now: Values) -> Sheet:
+        return self.studio.editor.sheet(now[self.ticket])
+
     def _chosen(self, now: Values) -> str:
         return self.studio.editor.checked_class(now[self.classes])
 
@@ -247,7 +253,8 @@ class _Page:
 
     def _show(self, name: str, sheet: Sheet | str) -> Values:
         value = canvas_value(self.studio, name, sheet)
-        return {self.canvas: gr.update(value=value), self.handle: value["handle"]}
+        named = {self.handle: value["handle"], self.ticket: value["ticket"]}
+        return {self.canvas: gr.update(value=value), **named}
 
 
 def _told(handler: Callable[..., Values]) -> Callable[..., Values]:

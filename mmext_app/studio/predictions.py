@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from mmext_app.studio.library import Entry, Library
-from mmext_app.studio.project import Label, Labels
+from mmext_app.studio.project import Labels
 from mmext_svf.core.concepts import Example, moments_of, presence_of, score
 from mmext_svf.core.drawing import Scores, Segmentation, Survey, draw
 from mmext_svf.core.matcher import Learned, Matcher
@@ -48,13 +48,14 @@ class Learner:
     def __init__(self, library: Library, matcher: Matcher, tile: int | None = None) -> None:
         self._library, self._tile = library, tile
         self._matcher = _KeepingMatcher(**vars(matcher))
-        self._supports: dict[tuple[Label, tuple[str, ...]], Support] = {}
+        self._supports: dict[tuple[Any, ...], Support] = {}
 
     def __call__(self, labels: Labels) -> "Predictions":
         classes, earlier, kept = labels.shown, self._supports, self._matcher.kept
+        basis = classes, self._library.reader.rendering
         # In the order of the saved file, on which the result depends a little.
         self._supports = {
-            (label, classes): earlier.get((label, classes))
+            (name, label, basis): earlier.get((name, label, basis))
             or Support(partial(self._library.read, name), partial(label.painted, classes), name)
             for name, label in sorted(labels.images.items())
         }

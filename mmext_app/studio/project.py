@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,26 +24,38 @@ _KEY = "mmext_studio"
 _LONGEST_NAME = 100
 
 
+class Content(NamedTuple):
+    """Identifies a file, whatever it is called. The size spares reading most other files."""
+
+    digest: str
+    file_size: int
+
+    @classmethod
+    def of(cls, folder: Path, names: Sequence[str]) -> dict[str, "Content"]:
+        digests = zip(names, file_digests([folder / name for name in names]), strict=True)
+        return {name: cls(digest, (folder / name).stat().st_size) for name, digest in digests}
+
+
 @dataclass(frozen=True, eq=False)
 class Label:
     """All that one image shows.
 
     Attributes:
         masks: A run-length mask for each class that is there. They do not overlap.
-        digest: Of the file that it was drawn on.
+        content: Of the file that it was drawn on.
     """
 
     height: int
     width: int
     masks: Mapping[str, dict[str, Any]]
-    digest: str
+    content: Content
 
     @classmethod
-    def of(cls, values: np.ndarray, classes: Sequence[str], digest: str) -> "Label":
+    def of(cls, values: np.ndarray, classes: Sequence[str], content: Content) -> "Label":
         """``values`` is a label map with ``classes`` from 1."""
         found = ((name, values == value) for value, name in enumerate(classes, 1))
         masks = {name: shapes.encode(mask) for name, mask in found if mask.any()}
-        return cls(len(values), values.shape[1], masks, digest)
+        return cls(len(values), values.shape[1], masks, content)
 
     def painted(self, classes: Sequence[str]) -> np.ndarray:
         """Return the label map, with ``classes`` from 1."""
@@ -99,20 +111,41 @@ class Labels:
         return Labels(tuple(map(rename, self.classes)), images, aside)
 
     def without_class(self, name: str) -> "Labels":
-        every = {**self.images, **self.set_aside}
-        if images := [image for image, label in every.items() if name in label.masks]:
+        """It also leaves the labels that are set aside, whose images may be gone for good."""
+        if images := [image for image, label in self.images.items() if name in label.masks]:
             raise ValueError(f"'{name}' is still marked, as in {images[0]}. Clear it there first.")
-        return replace(self, classes=tuple(other for other in self.classes if other != name))
+        aside = {
+            image: replace(label, masks=_without(name, label.masks))
+            for image, label in self.set_aside.items()
+        }
+        return Labels(tuple(other for other in self.classes if other != name), self.images, aside)
 
     def matched(self, folder: Path) -> "Labels":
         """Set aside the labels of files that changed, and restore those whose file is back."""
         every = {**self.images, **self.set_aside}
-        present = [image for image in every if (folder / image).is_file()]
-        digests = dict(zip(present, file_digests([folder / i for i in present]), strict=True))
-        images = {i: label for i, label in every.items() if digests.get(i) == label.digest}
+        found = Content.of(folder, [image for image in every if (folder / image).is_file()])
+        images = {i: label for i, label in every.items() if found.get(i) == label.content}
         if images.keys() == self.images.keys():
             return self
         return Labels(self.classes, images, {i: every[i] for i in every.keys() - images.keys()})
+
+    def followed(self, folder: Path, names: Sequence[str]) -> "Labels":
+        """Restore the labels that are set aside because their file now has one of ``names``."""
+        if not self.set_aside:
+            return self
+        sizes = {label.content.file_size for label in self.set_aside.values()}
+        free = (name for name in names if name not in self.images and (folder / name).is_file())
+        found = Content.of(folder, [n for n in free if (folder / n).stat().st_size in sizes])
+        images, lost = dict(self.images), dict(self.set_aside)
+        for name, content in found.items():
+            if old := next((i for i, label in lost.items() if label.content == content), None):
+                images[name] = lost.pop(old)
+        # When files are numbered anew, one takes the name of another that is gone.
+        aside = {
+            f"{image} ({label.content.digest[:8]})" if image in images else image: label
+            for image, label in lost.items()
+        }
+        return Labels(self.classes, images, aside)
 
 
 class Project:
@@ -156,8 +189,8 @@ class Project:
             raise ValueError(f"{self.file} is for {earlier}. Choose another --work-dir.")
 
 
-def _without(image: str, labels: Mapping[str, Label]) -> dict[str, Label]:
-    return {name: label for name, label in labels.items() if name != image}
+def _without(key: str, mapping: Mapping[str, Any]) -> dict[str, Any]:
+    return {other: value for other, value in mapping.items() if other != key}
 
 
 def _new_name(text: str, others: Collection[str]) -> str:
@@ -183,7 +216,8 @@ def _as_coco(classes: Sequence[str], labels: Mapping[str, Label], folder: str) -
     objects: list[dict[str, Any]] = []
     for number, (image, label) in enumerate(sorted(labels.items()), 1):
         size = dict(height=label.height, width=label.width)
-        images.append(dict(id=number, file_name=f"{folder}/{image}", digest=label.digest, **size))
+        content = label.content._asdict()
+        images.append(dict(id=number, file_name=f"{folder}/{image}", **size, **content))
         for name, mask in label.masks.items():
             left, top, right, bottom = shapes.box_of(mask)
             objects.append(
@@ -211,7 +245,7 @@ def _from_coco(content: dict[str, Any], folder: str) -> dict[str, Label]:
         own[name] = row["segmentation"]
     return {
         row["file_name"].removeprefix(f"{folder}/"): Label(
-            row["height"], row["width"], masks[row["id"]], row["digest"]
+            row["height"], row["width"], masks[row["id"]], Content(row["digest"], row["file_size"])
         )
         for row in content["images"]
     }

@@ -43,13 +43,13 @@ class Studio:
     """
 
     def __init__(self, folder: Path, work_dir: Path, sam: str | bool, **options: Any) -> None:
-        paths = [folder / name for name in find_images(folder)]
+        find_images(folder)  # names the other files, or raises if there is nothing else
         self.project = Project(folder, work_dir)
         of_model = {key: value for key, value in options.items() if key != "tile"}
         inferencer = CachedInferencer(work_dir / "features", **of_model)
         matcher = inferencer.predictor
         finder, self.finder_note = _finder(sam, inferencer)
-        self.library = Library(folder, inferencer.reader(paths), matcher.encoder)
+        self.library = Library(folder, inferencer.reader, matcher.encoder)
         learner = Learner(self.library, matcher, options.get("tile"))
         self.ranking = Ranking(self.library, self.project, learner)
         self.editor = Editor(self.library, self.project, self.ranking, finder)
@@ -63,7 +63,7 @@ class Studio:
     def rescan(self) -> None:
         """Take in the files that were added, changed or removed."""
         self.library.rescan()
-        self.project.save(self.project.labels.matched(self.library.folder))
+        self.editor.adopt(self.project.labels)
         self.ranking.forget()
 
     def set_threshold(self, threshold: float) -> None:

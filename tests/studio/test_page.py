@@ -9,7 +9,8 @@ from mmext_app.studio.project import Project
 from tests.studio.photos import FLOWER_BOX, SIZE, commands_masks, contents, masks_in, write_photos
 from tests.svf.test_segment import PETALS, TRUTH, iou
 
-CLASS = "<u>bloom ${1+1} {{value}}"
+# Typing it must not press the page's keys, such as N.
+CLASS = "<u>zinnia ${1+1} {{value}}"
 QUERY = '"><u>query ${1+1}.png'
 
 
@@ -53,8 +54,10 @@ def test_from_an_empty_project_to_the_commands_masks(tmp_path):
         see("#grid", "1 to 2 of 2")
         page.get_by_label("number input for Threshold").fill("1")
         see("#hint", "Predicted: nothing")
+        second = page.locator(".card", has_text="second")
+        second.filter(has_text="nothing").wait_for()
         page.get_by_label("number input for Threshold").fill("0.25")
-        page.locator(".card", has_text="second").filter(has_not_text="nothing").wait_for()
+        second.filter(has_not_text="nothing").wait_for()
         page.get_by_label("Export my own masks").uncheck()
         page.get_by_role("button", name="Export masks").click()
         see("#report", "Masks of 5 images")

@@ -8,8 +8,7 @@ import pytest
 from PIL import Image
 from pycocotools.coco import COCO
 
-from mmext.data.digests import file_digests
-from mmext_app.studio.project import Label, Labels, Project
+from mmext_app.studio.project import Content, Label, Labels, Project
 from mmext_svf.apis.supports import read_supports
 
 CLASSES = ("cat", "unused", "Kätzchen <b>")
@@ -24,7 +23,8 @@ def project(tmp_path):
     for shade, (name, values) in enumerate(DRAWN.items()):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         Image.new("L", (8, 6), shade).save(folder / name)
-        labels = labels.with_label(name, Label.of(values, CLASSES, *file_digests([folder / name])))
+        content = Content.of(folder, [name])[name]
+        labels = labels.with_label(name, Label.of(values, CLASSES, content))
     project = Project(folder, tmp_path / "work")
     project.save(labels, 0.3)
     return project
@@ -51,7 +51,7 @@ def test_it_is_plain_coco(project):
 
 def test_a_file_of_version_1_opens(tmp_path):
     (tmp_path / "a.png").write_bytes(b"")
-    image = dict(id=1, file_name="../../a.png", height=2, width=2)
+    image = dict(id=1, file_name="../../a.png", height=2, width=2, file_size=0)
     nothing = dict(categories=[], images=[], annotations=[])
     content = dict(
         info=dict(mmext_studio=dict(version=1, folder="../..", threshold=0.4, set_aside=nothing)),
@@ -90,6 +90,23 @@ def test_a_label_waits_while_its_image_is_gone_or_another(project, tmp_path):
     np.testing.assert_array_equal(label.painted(["lion"]), VALUES == 1)
 
 
+def test_labels_follow_files_that_are_numbered_anew(project):
+    def follow(*names):
+        project.save(reopened(project).labels.followed(folder, names))
+        return {n: label.painted(CLASSES) for n, label in reopened(project).labels.images.items()}
+
+    folder = project.folder
+    (folder / "a.png").rename(removed := project.work_dir / "a.png")
+    (folder / "test/a.png").rename(folder / "a.png")
+    (folder / "val/b.png").rename(folder / "b.png")
+    Image.new("L", (8, 6), 3).save(folder / "other.png")
+    expected = {"a.png": DRAWN["test/a.png"], "b.png": DRAWN["val/b.png"]}
+    np.testing.assert_equal(follow("a.png", "b.png", "other.png"), expected)
+    removed.rename(folder / "c.png")
+    np.testing.assert_equal(follow("c.png"), expected | {"c.png": VALUES})
+    assert not project.labels.set_aside
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
@@ -126,3 +143,7 @@ def test_only_a_class_that_is_marked_nowhere_can_be_deleted(project):
     assert project.labels.without_class("unused").classes == ("cat", "Kätzchen <b>")
     with pytest.raises(ValueError, match=r"still marked, as in a\.png"):
         project.labels.without_class("cat")
+    for name in DRAWN:  # nobody can clear it there any more
+        (project.folder / name).unlink()
+    project.save(reopened(project).labels.without_class("cat"))
+    assert list(reopened(project).labels.set_aside["a.png"].masks) == ["Kätzchen <b>"]

@@ -40,8 +40,7 @@ def studio(session):
     write_photos(session.library.folder)
     session.project.save(Labels(("unused", "flower")), 0.5)
     session.rescan()
-    session.editor.open("flower.png")
-    session.editor.mark("flower.png", Mark("box", FLOWER_BOX), "flower")
+    session.editor.mark(session.editor.open("flower.png"), Mark("box", FLOWER_BOX), "flower")
     return session
 
 
@@ -63,10 +62,9 @@ def tinted(card):
 
 def test_a_box_and_a_click_find_the_flower_without_sam(studio):
     assert iou(shown(studio, "flower.png") == 2, PETALS) > 0.85
-    studio.editor.open("query.png")
-    studio.editor.clear("query.png", "flower")
+    studio.editor.clear(sheet := studio.editor.open("query.png"), "flower")
     assert not shown(studio, "query.png").any()
-    studio.editor.mark("query.png", Mark("click", [[0.72, 0.6]]), "flower")
+    studio.editor.mark(sheet, Mark("click", [[0.72, 0.6]]), "flower")
     assert iou(shown(studio, "query.png") == 2, TRUTH) > 0.7
 
 
@@ -76,8 +74,8 @@ def test_what_it_shows_and_exports_is_what_the_command_gives(studio):
     Image.fromarray(wide).save(folder / "wide.png", compress_level=0)
     before = contents(folder)
     studio.rescan()
-    editor.open("turned.jpg")
-    editor.mark("turned.jpg", Mark("outline", [[0.3, 0], [1, 0], [1, 0.3], [0.3, 0.3]]), "unused")
+    sheet = editor.open("turned.jpg")
+    editor.mark(sheet, Mark("outline", [[0.3, 0], [1, 0], [1, 0.3], [0.3, 0.3]]), "unused")
     editor.commit(studio.project.labels.renamed("unused", "sky"))
     studio.set_threshold(0.3)
     settle(studio)
@@ -111,11 +109,12 @@ def test_features_are_computed_once_until_a_file_changes(studio, monkeypatch):
     monkeypatch.setattr(ViTBackbone, "encode", lambda *args: calls.append(1) or encode(*args))
     studio.rescan()
     settle(studio)
-    assert iou(shown(studio, "query.png") == 2, TRUTH) > 0.7
+    sheet = studio.editor.open("query.png")
+    assert iou(studio.editor.values(sheet) == 2, TRUTH) > 0.7
     assert not calls
     Image.fromarray(PAGODA[::-1]).save(studio.library.folder / "query.png", compress_level=0)
     with pytest.raises(ValueError, match="has changed on the disk"):
-        studio.editor.accept("query.png")
+        studio.editor.sheet(sheet.ticket)
     settle(studio)
     (card,) = [card for card in studio.grid().cards if card.name == "query.png"]
     assert card.caption.startswith("nothing")
@@ -123,9 +122,12 @@ def test_features_are_computed_once_until_a_file_changes(studio, monkeypatch):
 
 
 def test_accept_takes_the_mask_that_was_shown_and_undo_takes_it_back(studio):
-    editor, seen = studio.editor, shown(studio, "query.png")
+    editor = studio.editor
+    seen = editor.values(sheet := editor.open("query.png"))
     studio.set_threshold(1)  # as another tab might
-    editor.accept("query.png")
+    for name in studio.library.names:
+        editor.open(name)
+    editor.accept(editor.sheet(sheet.ticket))
     assert seen.any()
     np.testing.assert_array_equal(shown(studio, "query.png"), seen)
     assert "query.png" not in editor.to_review()
@@ -136,13 +138,34 @@ def test_accept_takes_the_mask_that_was_shown_and_undo_takes_it_back(studio):
     assert editor.to_review() == [*others, first]
 
 
+def test_a_mask_whose_class_another_tab_renamed_is_not_accepted_as_nothing(studio):
+    sheet = studio.editor.open("query.png")
+    studio.editor.commit(studio.project.labels.renamed("flower", "dahlia"))
+    with pytest.raises(ValueError, match="classes have changed"):
+        studio.editor.sheet(sheet.ticket)
+
+
+def test_a_reload_takes_in_renamed_files_and_the_range_of_new_ones(studio):
+    folder, label = studio.library.folder, shown(studio, "flower.png")
+    studio.editor.clear(studio.editor.open("query.png"))
+    (folder / "flower.png").rename(folder / "renamed.png")
+    for name, high in (("dark.png", 1023), ("light.png", 4095)):
+        Image.fromarray(np.linspace([0] * 32, high, 32).astype(np.uint16)).save(folder / name)
+    studio.rescan()
+    assert set(studio.project.labels.images) == {"query.png", "renamed.png"}
+    studio.editor.undo()
+    assert set(studio.project.labels.images) == {"renamed.png"}
+    np.testing.assert_array_equal(shown(studio, "renamed.png"), label)
+    assert studio.editor.image("dark.png").max() == 1023 // 16
+
+
 def test_a_changed_file_offers_its_label_again(studio):
     label = shown(studio, "flower.png")
     with (studio.library.folder / "flower.png").open("ab") as file:
         file.write(b"a tag")
     np.testing.assert_array_equal(shown(studio, "flower.png"), label)
     assert studio.warnings() == ["Missing or changed, so their labels are not used: flower.png"]
-    studio.editor.accept("flower.png")
+    studio.editor.accept(studio.editor.open("flower.png"))
     assert list(studio.project.labels.images) == ["flower.png"]
     assert not studio.warnings()
 
@@ -165,6 +188,7 @@ def test_obstacles_are_named_before_anything_loads(tmp_path):
     assert f"in {folder}. These are read: " in refusal(*work)
     Image.new("L", (8, 8)).save(folder / "a.png")
     assert "would mix with your images" in refusal("--work-dir", folder / "work")
+    assert "no model.decode_head.a." in refusal(*work, "--cfg-options", "model.decode_head.a=1")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert f"Port {port} is in use" in refusal(*work, "--port", port)
