@@ -1,4 +1,4 @@
-"""Short detection and segmentation runs on real pictures, through the toolboxes' own scripts."""
+"""Short detection and segmentation runs on real images, through the toolboxes' own scripts."""
 
 import json
 from pathlib import Path
@@ -29,7 +29,7 @@ def overfit(
     epochs: int = 120,
     work_dir: Path = Path("work_dirs/overfit"),
 ) -> None:
-    """Fit the first 8 pictures of COCO's train2017 with the tiny Mask R-CNN, and draw them."""
+    """Fit the first 8 images of COCO's train2017 with the tiny Mask R-CNN, and draw them."""
     from mmdet.apis import DetInferencer
 
     content = json.loads((coco / "annotations/instances_train2017.json").read_bytes())
@@ -49,10 +49,10 @@ default_hooks = dict(checkpoint=dict(interval={epochs}))
 """
     base = CONFIGS / "detection/mask-rcnn_convvit-tiny_1xb2-50e_own.py"
     scores = train_and_test("mmdet", base, settings, work_dir)
-    pictures = [str(coco / "train2017" / row["file_name"]) for row in content["images"][:8]]
-    DetInferencer(weights=str(find_checkpoint(work_dir / "run")))(pictures, out_dir=str(work_dir))
+    images = [str(coco / "train2017" / row["file_name"]) for row in content["images"][:8]]
+    DetInferencer(weights=str(find_checkpoint(work_dir / "run")))(images, out_dir=str(work_dir))
     box, mask = (100 * scores[f"coco/{kind}_mAP_50"] for kind in ("bbox", "segm"))
-    print(f"box AP50 {box:.1f}, mask AP50 {mask:.1f}; pictures in {work_dir / 'vis'}")
+    print(f"box AP50 {box:.1f}, mask AP50 {mask:.1f}; images in {work_dir / 'vis'}")
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Where a whole training iteration's time goes, through the Runner, on generated pictures."""
+"""Where a whole training iteration's time goes, through the Runner, on generated images."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""Time and peak memory of listing a folder of many pictures."""
+"""Time and peak memory of listing a folder of many images."""
 
 from pathlib import Path
 from tempfile import TemporaryDirectory

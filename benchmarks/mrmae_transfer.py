@@ -10,7 +10,7 @@ from benchmarks.tools import REPO, run_tool
 PRETRAIN = REPO / "configs/mrmae/folder/mrmae_convvit-tiny_knn_1xb16-15e_folder.py"
 FINETUNE = REPO / "configs/mrmae/folder/convvit-tiny_1xb32-30e_folder.py"
 RUNS = {
-    # At a rate of 0 the run scores and saves the initial weights.
+    # At a learning rate of 0 the run scores and saves the initial weights.
     "none": ["model.teachers=None", "optim_wrapper.optimizer.lr=0.0", "train_cfg.max_epochs=1"],
     "reconstruction": ["model.teachers=None"],
     "mrmae": [],

@@ -50,8 +50,8 @@ def pseudo_labels(
     del squared
     alone = len(features) + np.arange(len(features))
     found = (
-        DBSCAN(radius, min_samples=4, metric="precomputed").fit_predict(distance)
-        for radius in (eps, eps - 0.02, eps + 0.02)
+        DBSCAN(value, min_samples=4, metric="precomputed").fit_predict(distance)
+        for value in (eps, eps - 0.02, eps + 0.02)
     )
     labels, tight, loose = (np.where(x < 0, alone, x) for x in found)
     together, together_tight, together_loose = (

@@ -21,9 +21,9 @@ def main(head: str = "bam", episodes: int = 1, device: str = "cpu") -> None:
     plain = MODELS.build(cfg.model.backbone.backbone).state_dict()
     for backbone in filter(None, (model.backbone, model.base_backbone)):
         backbone.load_state_dict(plain)
-    pictures = torch.randn(episodes, 6, 3, 641, 641, device=device)
-    masks = (pictures[:, :, 0] > 0).byte()
-    inputs = dict(query=pictures[:, 0], supports=pictures[:, 1:], support_masks=masks[:, 1:])
+    images = torch.randn(episodes, 6, 3, 641, 641, device=device)
+    masks = (images[:, :, 0] > 0).byte()
+    inputs = dict(query=images[:, 0], supports=images[:, 1:], support_masks=masks[:, 1:])
     samples = [
         SegDataSample(gt_sem_seg=PixelData(data=mask[:1]), metainfo=dict(base_label=1))
         for mask in masks

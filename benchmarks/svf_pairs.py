@@ -1,4 +1,4 @@
-"""Novel-class mIoU of each backbone and way of tuning it, on wide two-object pictures."""
+"""Novel-class mIoU of each backbone and way of tuning it, on wide two-object images."""
 
 import sys
 from contextlib import redirect_stdout

@@ -71,7 +71,7 @@ def server(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def shapes(tmp_path_factory):
-    """Six classes, with 4 training and 2 validation pictures each."""
+    """Six classes, with 4 training and 2 validation images each."""
     root = tmp_path_factory.mktemp("shapes")
     write_class_folders(root, train=4, val=2, size=72)
     return root
@@ -79,7 +79,7 @@ def shapes(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def scenes(tmp_path_factory):
-    """Twelve classes in four folds; each is in 2 training and 4 validation pictures."""
+    """Twelve classes in four folds; each is in 2 training and 4 validation images."""
     root = tmp_path_factory.mktemp("scenes")
     write_masks(root, train=12, val=24, height=24)
     return root
@@ -96,7 +96,7 @@ def resnet_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def people(tmp_path_factory):
-    """A source and a target of 6 identities, with 24 and 48 training pictures."""
+    """A source and a target of 6 identities, with 24 and 48 training images."""
     root = tmp_path_factory.mktemp("people")
     write_market_layout(root / "PersonX", site=1, identities=6, views=1)
     write_market_layout(root / "Market-1501-v15.09.15", site=2, identities=6, views=2)
@@ -105,7 +105,7 @@ def people(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def objects(tmp_path_factory):
-    """COCO-format data: 4 training and 3 validation pictures of two objects each."""
+    """COCO-format data: 4 training and 3 validation images of two objects each."""
     root = tmp_path_factory.mktemp("objects")
     write_objects(root, train=4, val=3, height=40)
     return root

@@ -13,19 +13,19 @@ _SYSTEM_NAMES = {"__macosx", "@eadir", "desktop.ini", "thumbs.db"}
 
 
 def find_images(folder: Path) -> list[str]:
-    """Return the pictures under ``folder`` as sorted relative paths, following links.
+    """Return the images under ``folder`` as sorted relative paths, following links.
 
     Hidden files and those of file managers are ignored. Other files are named in a warning.
 
     Raises:
-        ValueError: If there is no picture.
+        ValueError: If there is no image.
     """
     files = list_files(folder)
     images = list(filter(is_image, files))
     if not images:
         suffixes = " ".join(IMAGE_SUFFIXES)
-        raise ValueError(f"No pictures in {folder.absolute()}. These are read: {suffixes}.")
-    warn_skipped(folder, [name for name in files if not is_image(name)], "no pictures")
+        raise ValueError(f"No images in {folder.absolute()}. These are read: {suffixes}.")
+    warn_skipped(folder, [name for name in files if not is_image(name)], "non-image files")
     return images
 
 
@@ -60,7 +60,7 @@ def subfolders(folder: Path) -> list[Path]:
 
 def warn_skipped(folder: Path, names: Collection[str], what_they_are: str) -> None:
     if names:
-        message = f"Skipping what are {what_they_are} in {folder}: {name_some(names, 3)}"
+        message = f"Skipping {what_they_are} in {folder}: {name_some(names, 3)}"
         logging.getLogger(__name__).warning(message)
 
 

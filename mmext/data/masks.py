@@ -29,18 +29,18 @@ class AmbiguousMask(ValueError):
     """A mask does not say which of its parts is the class."""
 
 
-def read_label_map(mask: Source, picture: Source, legend: Legend) -> np.ndarray:
+def read_label_map(mask: Source, image: Source, legend: Legend) -> np.ndarray:
     """Return a mask of class numbers from 1, with 0 for background and ``IGNORE``.
 
     Raises:
-        ValueError: Naming the file, if it does not fit its picture or holds another value.
+        ValueError: Naming the file, if it does not fit its image or holds another value.
     """
-    return _labels(_open(mask, picture), legend, _describe(mask, "mask"))
+    return _labels(_open(mask, image), legend, _describe(mask, "mask"))
 
 
 def read_binary_mask(
     mask: Source,
-    picture: Source,
+    image: Source,
     name: str | None = None,
     *,
     legend: Legend | None = None,
@@ -59,63 +59,63 @@ def read_binary_mask(
             that it also suits masks of 0 and 1.
 
     Raises:
-        ValueError: Naming the file, if it does not fit its picture or leaves the class open.
+        ValueError: Naming the file, if it does not fit its image or leaves the class open.
     """
-    image, source = _open(mask, picture), _describe(mask, "mask")
+    drawn, source = _open(mask, image), _describe(mask, "mask")
     if foreground is None and name and re.fullmatch("#[0-9a-fA-F]{6}", name):
         foreground = name
     if foreground not in (None, WHITE):
-        return _pick(image, foreground, source)
+        return _pick(drawn, foreground, source)
     place = Path(mask).absolute() if is_path(mask) else Path()
     if name and not legend:
         with suppress(OSError, ValueError):  # a file of that name may be for something else
             legend = find_legend(*place.parents[:3])
-    labelled = _by_legend(image, legend, name) if legend and name in legend.names else None
+    labelled = _by_legend(drawn, legend, name) if legend and name in legend.names else None
     if labelled is not None and (labelled == 1).any():
         return labelled
     # A mask that holds another class alone is no mask of this one, unless it is filed as that.
     if legend and labelled is not None and name not in (*place.parts, place.stem):
         raise ValueError(f"{source} shows other classes of {legend.file}, but not {name}.")
     try:
-        return _binary(image, source)
+        return _binary(drawn, source)
     except AmbiguousMask:
         if labelled is not None:
             return labelled
         if foreground is not None:
-            return _pick(image, foreground, source)
-        if name and name.isdecimal() and ((picked := _pick(image, name, source)) == 1).any():
+            return _pick(drawn, foreground, source)
+        if name and name.isdecimal() and ((picked := _pick(drawn, name, source)) == 1).any():
             return picked
         raise
 
 
-def upright_size(picture: Source, header_only: bool = False) -> tuple[tuple[int, int], int]:
+def upright_size(image: Source, header_only: bool = False) -> tuple[tuple[int, int], int]:
     """Return the width and height that viewers show, and the EXIF orientation.
 
     Args:
         header_only: Do not decode a PNG for the rare orientation that comes after its pixels.
     """
-    if is_path(picture):
-        with open_image(picture) as image:
-            return upright_size(image, header_only)
-    if isinstance(picture, Image.Image):
-        exif = Image.Image.getexif(picture) if header_only else picture.getexif()
+    if is_path(image):
+        with open_image(image) as opened:
+            return upright_size(opened, header_only)
+    if isinstance(image, Image.Image):
+        exif = Image.Image.getexif(image) if header_only else image.getexif()
         turn = exif.get(ExifTags.Base.Orientation, 1)
         turn = int(turn) if turn in range(1, 9) else 1
-        swaps = turn > 4 and picture.format != "TIFF"  # which Pillow itself turns
-        return (picture.size[::-1] if swaps else picture.size), turn
-    height, width = picture.shape[:2] if isinstance(picture, np.ndarray) else picture.shape[-2:]
+        swaps = turn > 4 and image.format != "TIFF"  # which Pillow itself turns
+        return (image.size[::-1] if swaps else image.size), turn
+    height, width = image.shape[:2] if isinstance(image, np.ndarray) else image.shape[-2:]
     return (width, height), 1
 
 
-def _align(mask: Image.Image, picture: Source, source: str) -> Image.Image:
-    """Return ``mask`` upright, like its picture, which a camera may have stored on its side."""
-    upright, turn = upright_size(picture)
+def _align(mask: Image.Image, image: Source, source: str) -> Image.Image:
+    """Return ``mask`` upright, like its image, which a camera may have stored on its side."""
+    upright, turn = upright_size(image)
     stored = upright[::-1] if turn > 4 else upright
-    picture = _describe(picture, "image")
+    name = _describe(image, "image")
     if turn > 1 and stored == upright and ExifTags.Base.Orientation not in mask.getexif():
         warnings.warn(
-            f"{picture} is stored turned, and its size does not tell whether {source} is too. "
-            "The mask is taken to fit the picture as viewers show it.",
+            f"{name} is stored turned, and its size does not tell whether {source} is too. "
+            "The mask is taken to fit the image as viewers show it.",
             stacklevel=2,
         )
     mask = ImageOps.exif_transpose(mask)
@@ -124,7 +124,7 @@ def _align(mask: Image.Image, picture: Source, source: str) -> Image.Image:
         mask = ImageOps.exif_transpose(mask)
     if mask.size != upright:
         raise ValueError(
-            f"{source} is {mask.width}x{mask.height}, but {picture} is {upright[0]}x{upright[1]}."
+            f"{source} is {mask.width}x{mask.height}, but {name} is {upright[0]}x{upright[1]}."
         )
     return mask
 
@@ -133,15 +133,15 @@ def _describe(source: Source, what: str) -> str:
     return str(source) if is_path(source) else f"the given {what}"
 
 
-def _open(mask: Source, picture: Source) -> Image.Image:
+def _open(mask: Source, image: Source) -> Image.Image:
     if is_path(mask):
-        with open_image(mask) as image:
-            if _has_pages(image) and not _has_pages(picture):
+        with open_image(mask) as drawn:
+            if _has_pages(drawn) and not _has_pages(image):
                 raise ValueError(f"{mask} has several pages. Save the classes in one label map.")
-            image.load()
+            drawn.load()
     else:
-        image = mask if isinstance(mask, Image.Image) else _from_array(mask)
-    return _align(image, picture, _describe(mask, "mask"))
+        drawn = mask if isinstance(mask, Image.Image) else _from_array(mask)
+    return _align(drawn, image, _describe(mask, "mask"))
 
 
 def _has_pages(source: Source) -> bool:

@@ -74,7 +74,7 @@ def _stamps(folder: Path) -> dict[str, list[int]]:
 
 
 def output_names(paths: Sequence[Path], root: Path) -> list[str]:
-    """Name each result like its picture under ``root``. If two would clash, all keep suffixes."""
+    """Name each result like its image under ``root``. If two would clash, all keep suffixes."""
     names = [
         path.relative_to(root) if path != root else Path(path.name.lstrip(".")) for path in paths
     ]

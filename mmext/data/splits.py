@@ -98,7 +98,7 @@ def find_splits(
     if not found:
         wrapped = _unwrapped(parent, splits, annotated) if len(others) == 1 else {}
         return wrapped or {"": parent}
-    warn_skipped(parent, others, "no splits")
+    warn_skipped(parent, others, "folders that are not splits")
     return {split: _image_folder(folder, annotated) for split, folder in found.items()}
 
 

@@ -7,14 +7,14 @@ from mmext.data.files import find_images
 from mmext.data.images import Source, is_path
 from mmext.io.checkpoints import StrPath
 
-Pictures = StrPath | Sequence[StrPath]
+ImagePaths = StrPath | Sequence[StrPath]
 """An image file, a folder that is searched at any depth, or several files."""
 
-Inputs = Pictures | Source | Iterable[Source]
-"""``Pictures``, an image in memory, several of any kind, or a batch as one array or tensor."""
+Inputs = ImagePaths | Source | Iterable[Source]
+"""``ImagePaths``, an image in memory, several of any kind, or a batch as one array or tensor."""
 
 
-def list_pictures(inputs: Pictures) -> list[Path]:
+def list_pictures(inputs: ImagePaths) -> list[Path]:
     """Return a folder's images at any depth, sorted. Files are returned as they are given."""
     if isinstance(inputs, Sequence) and not isinstance(inputs, str):
         return [Path(path) for path in inputs]

@@ -9,9 +9,9 @@ from mmext.data.results import FORMAT_VERSION, new_results
 from mmext.inference.inputs import list_pictures
 
 
-def write_features(inferencer: Any, pictures: Path, out: Path) -> dict[str, Any]:
-    paths = list_pictures(pictures)
-    with new_results(out, "embed", [pictures]) as stage:
+def write_features(inferencer: Any, images: Path, out: Path) -> dict[str, Any]:
+    paths = list_pictures(images)
+    with new_results(out, "embed", [images]) as stage:
         reader = inferencer.reader(paths, skips=True)
         features = inferencer(paths, reader=reader).numpy()
         names = list(map(str, reader.kept(paths)))

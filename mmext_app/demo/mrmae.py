@@ -11,7 +11,7 @@ from mmext_app.demo.report import Result
 from mmext_app.demo.shapes import write_class_folders
 from mmext_app.demo.training import build_runner, train
 from mmext_app.screen import say
-from mmext_mrmae.core.picture import draw_pretext
+from mmext_mrmae.core.drawing import draw_pretext
 
 TEACHER = "vit_small_patch16_224.dino"  # a quarter of CLIP's cost
 

@@ -12,7 +12,7 @@ from mmext.messages import StackError
 from mmext_app.demo.report import Result
 from mmext_app.screen import say
 from mmext_svf.apis import Box, FewShotInferencer
-from mmext_svf.core.pictures import BLUE, ORANGE, overlay
+from mmext_svf.core.figures import BLUE, ORANGE, overlay
 
 EXAMPLE = ("matplotlib", "mpl-data/sample_data/grace_hopper.jpg")
 HEAD = (150, 110, 370, 345)

@@ -10,7 +10,7 @@ from mmext_app.demo.report import Result
 from mmext_app.demo.scenes import write_masks
 from mmext_app.demo.training import build_runner, lasting, train
 from mmext_app.screen import say
-from mmext_svf.engine.pictures import picture_of
+from mmext_svf.engine.visualization import draw_sample
 
 CONFIG = "svf/own/svf_baseline_r50-in1k_1xb4-4e_own.py"
 BACKBONE = "resnet18.tv_in1k"
@@ -35,7 +35,7 @@ def run(folder: Path, images: int = 160, epochs: int = 5) -> list[Result]:
     batch = next(iter(runner.test_dataloader))
     supports = batch["inputs"]["supports"], batch["inputs"]["support_masks"]
     samples = [sample.detach() for sample in runner.model.test_step(batch)]
-    rows = [picture_of(*episode) for episode in zip(samples, *supports, strict=True)]
+    rows = [draw_sample(*episode) for episode in zip(samples, *supports, strict=True)]
     Image.fromarray(np.vstack(rows)).save(folder / "episodes.png")
 
     control = {"load_from": runner.work_dir, "test_dataloader.dataset.wrong_supports": True}

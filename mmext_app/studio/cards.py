@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mmext.cores import in_order
+from mmext_app.studio.images import image_url, mask_url
 from mmext_app.studio.library import Library
-from mmext_app.studio.pictures import image_url, mask_url
 from mmext_app.studio.predictions import Predictions
 
 

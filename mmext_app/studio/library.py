@@ -12,7 +12,7 @@ from mmext.data.bulk import key_of, stamp
 from mmext.data.files import is_image, list_files
 from mmext.data.reader import Reader
 from mmext_app.studio.cache import CachedEncoder
-from mmext_app.studio.pictures import shrunk
+from mmext_app.studio.images import shrunk
 
 _THUMBNAIL = 200  # pixels along the longer side
 

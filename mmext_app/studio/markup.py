@@ -5,8 +5,8 @@ from typing import Any
 
 from mmext_app.studio.cards import Card, scores_text
 from mmext_app.studio.editor import Sheet
+from mmext_app.studio.images import image_url, mask_url, shrunk
 from mmext_app.studio.library import handle_of
-from mmext_app.studio.pictures import image_url, mask_url, shrunk
 from mmext_app.studio.studio import PAGE_SIZE, VIEWS, Grid, Studio
 
 _CANVAS = 2048  # pixels along the longer side

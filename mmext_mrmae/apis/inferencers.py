@@ -1,4 +1,4 @@
-"""Features, ONNX files and pictures from a pre-trained or fine-tuned ConvMAE."""
+"""Features, ONNX files and reconstructions from a pre-trained or fine-tuned ConvMAE."""
 
 import json
 from collections.abc import Iterator
@@ -19,8 +19,8 @@ from mmext.io.stored_settings import as_config
 from mmext_mrmae import BACKBONES
 from mmext_mrmae.core.classifier import DEFAULT_PREPROCESSOR, Classifier, LinearHead, MeanNormNeck
 from mmext_mrmae.core.clip_teacher import ClipTeacher
+from mmext_mrmae.core.drawing import draw_panels, pretext_panels
 from mmext_mrmae.core.masking import Mask
-from mmext_mrmae.core.picture import draw_panels, pretext_panels
 from mmext_mrmae.core.pretext import PretextOutput, PretextTask
 from mmext_mrmae.core.timm_teacher import TimmTeacher
 

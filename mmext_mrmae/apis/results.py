@@ -11,13 +11,11 @@ from mmext.inference import in_order, list_pictures
 from mmext_mrmae.apis.inferencers import ReconstructionInferencer
 
 
-def write_drawings(
-    inferencer: ReconstructionInferencer, pictures: Path, out: Path
-) -> dict[str, Any]:
-    paths = list_pictures(pictures)
-    with new_results(out, "reconstruct", [pictures]) as stage:
+def write_drawings(inferencer: ReconstructionInferencer, images: Path, out: Path) -> dict[str, Any]:
+    paths = list_pictures(images)
+    with new_results(out, "reconstruct", [images]) as stage:
         reader = inferencer.reader(paths, skips=True)
-        drawings = zip(output_names(paths, pictures), inferencer(paths, reader=reader), strict=True)
+        drawings = zip(output_names(paths, images), inferencer(paths, reader=reader), strict=True)
         list(in_order(lambda pair: _save(stage / f"{pair[0]}.png", pair[1]), drawings))
         count = len(reader.kept(paths))
     return dict(pictures=count, folder=out, unreadable=reader.unreadable())

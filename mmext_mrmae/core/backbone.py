@@ -11,7 +11,7 @@ from mmext_mrmae.core.dense import NEW_PARAMETERS, DenseConvViT
 from mmext_mrmae.core.encoder import ConvViT
 
 
-# mmseg's layer decay would accept a class with "MAE" in its name, and give it the wrong rates.
+# mmseg's layer decay would accept a class with "MAE" in its name, and set wrong learning rates.
 class ConvViTBackbone(ConvViT):
     """``ConvViT`` for OpenMMLab configs; see it for the other arguments.
 

@@ -110,7 +110,7 @@ class Mlp(nn.Module):
 class _Block(nn.Module):
     """Two residual branches. ``forward`` draws their stochastic depth, and ``_branches`` runs them.
 
-    Only the latter is compiled, so that blocks which differ in their rate alone share their code.
+    Only the latter is compiled, so that blocks which differ only in drop path share their code.
     """
 
     drop_path: DropPath

@@ -1,4 +1,4 @@
-"""Pictures of pre-training, through mmengine's visualiser."""
+"""Figures of pre-training, through mmengine's visualiser."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from mmpretrain.registry import HOOKS
 from PIL import Image
 
 from mmext.engine.wrapping import bare_model
-from mmext_mrmae.core.picture import draw_pretext
+from mmext_mrmae.core.drawing import draw_pretext
 
 
 @HOOKS.register_module()
@@ -18,8 +18,8 @@ class ReconstructionHook(Hook):
     """Draws input, mask, teacher attention and reconstruction for an epoch's last batch.
 
     Args:
-        interval: Epochs between pictures. The last epoch always has one.
-        count: Images in a picture.
+        interval: Epochs between figures. The last epoch always has one.
+        count: Images in a figure.
     """
 
     only_watches = True
@@ -41,9 +41,9 @@ class ReconstructionHook(Hook):
         images = model.data_preprocessor(dict(inputs=data_batch["inputs"][: self.count]))["inputs"]
         # Drawing a mask must not change the masks that training draws next.
         with torch.random.fork_rng(devices=[images.device] if images.is_cuda else []):
-            picture = draw_pretext(model.task, model.backbone, images)
-        runner.visualizer.add_image("reconstruction", picture, step=runner.epoch + 1)
-        self._latest = {f"Reconstructions in epoch {runner.epoch + 1}": Image.fromarray(picture)}
+            figure = draw_pretext(model.task, model.backbone, images)
+        runner.visualizer.add_image("reconstruction", figure, step=runner.epoch + 1)
+        self._latest = {f"Reconstructions in epoch {runner.epoch + 1}": Image.fromarray(figure)}
 
     def report_images(self, runner: Runner) -> dict[str, Image.Image]:
         return self._latest

@@ -69,7 +69,7 @@ def group(
     members = [row_of[units.unit_of[position]] for position in kept]
     in_tracklet = np.array([units.is_tracklet(position) for position in kept])
     groupings = {}
-    for radius, result in results.items():
+    for eps, result in results.items():
         labels = result.labels.cpu().numpy()
         if units.are_tracklets:
             labels = Constraints(np.arange(len(labels)), apart).enforce(labels, features)
@@ -77,7 +77,7 @@ def group(
         sizes = np.bincount(labels := labels[members])
         is_identity = (sizes > 1) | (np.bincount(labels, in_tracklet) > 0)
         ranks = np.lexsort([~is_identity, -sizes]).argsort()
-        groupings[radius] = np.where(is_identity, ranks, -1)[labels]
+        groupings[eps] = np.where(is_identity, ranks, -1)[labels]
     return groupings
 
 

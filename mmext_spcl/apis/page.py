@@ -12,7 +12,7 @@ import numpy as np
 from mmext.data.crops import Crop
 from mmext.inference import in_order
 from mmext_spcl.apis.inputs import evenly
-from mmext_spcl.core.pictures import thumbnail
+from mmext_spcl.core.drawing import thumbnail
 
 Read = Callable[[Crop], np.ndarray]
 

@@ -16,7 +16,7 @@ from mmext_spcl.apis.inferencer import ReIDInferencer
 from mmext_spcl.apis.inputs import cutting
 from mmext_spcl.apis.page import write_cluster_page, write_search_page
 from mmext_spcl.apis.tracklets import Units
-from mmext_spcl.core.pictures import contact_sheet
+from mmext_spcl.core.drawing import contact_sheet
 
 Rankings = Mapping[Crop, Sequence[tuple[Crop, float]]]
 Columns = dict[str, list[Any]]
@@ -59,20 +59,20 @@ def write_rankings(
 
 def write_groups(
     inferencer: ReIDInferencer,
-    pictures: Path,
+    images: Path,
     radii: Sequence[float] | None,
     k1: int | None,
     out: Path,
     layout: str | None = None,
     tracklets: bool | None = None,
 ) -> dict[str, Any]:
-    """With several radii, only count. With one, also write a table, a page, sheets and ``mot``."""
-    listed = read_crops(pictures, layout)
+    """Given several eps, only count. Given one, also write a table, a page, sheets and ``mot``."""
+    listed = read_crops(images, layout)
     reader = inferencer.reader(listed, skips=True)
     if radii and len(radii) > 1:
         groupings = inferencer.cluster(listed, radii, k1, reader=reader, tracklets=tracklets)
         return dict(_counts(groupings), unreadable=reader.unreadable())
-    with new_results(out, "cluster", [pictures]) as stage:
+    with new_results(out, "cluster", [images]) as stage:
         groupings = inferencer.cluster(listed, radii, k1, reader=reader, tracklets=tracklets)
         (labels,), units = groupings.values(), Units(listed, tracklets is not False)
         identities = dict(zip(reader.kept(listed), labels.tolist(), strict=True))
@@ -87,10 +87,10 @@ def write_groups(
     return dict(_counts(groupings), **files, unreadable=reader.unreadable())
 
 
-def write_features(inferencer: ReIDInferencer, pictures: Path, out: Path) -> dict[str, Any]:
+def write_features(inferencer: ReIDInferencer, images: Path, out: Path) -> dict[str, Any]:
     """Write ``features.npz``, which for frames has the ``boxes`` beside the ``paths``."""
-    listed = read_crops(pictures)
-    with new_results(out, "embed", [pictures]) as stage:
+    listed = read_crops(images)
+    with new_results(out, "embed", [images]) as stage:
         reader = inferencer.reader(listed, skips=True)
         features, crops = inferencer.whitened_features(listed, reader), reader.kept(listed)
         arrays: dict[str, Any] = dict(paths=[c.path for c in crops], features=features.numpy())

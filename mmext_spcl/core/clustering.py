@@ -35,13 +35,13 @@ class Clustering:
     """How features are grouped. The camera options do nothing without two known cameras.
 
     Attributes:
-        eps: DBSCAN's radius on the Jaccard distance.
-        eps_gap: How much the radius is loosened and tightened to test a cluster.
+        eps: DBSCAN's eps on the Jaccard distance.
+        eps_gap: How much eps is loosened and tightened to test a cluster.
         k1: Neighbours in the k-reciprocal encoding.
         k2: Neighbours whose encodings are averaged.
         min_samples: Rows within ``eps``, itself included, that make a row a core point.
-        independence: Dissolve clusters that grow too much at the looser radius.
-        compactness: Release members that split off at the tighter radius.
+        independence: Dissolve clusters that grow too much at the looser eps.
+        compactness: Release members that split off at the tighter eps.
         camera_aware: Seek neighbours within and across cameras apart (CA-Jaccard).
         centre_cameras: First remove each camera's mean feature.
         approximate: Seek neighbours through faiss.
@@ -59,7 +59,7 @@ class Clustering:
     approximate: bool = False
 
     def __post_init__(self) -> None:
-        self._check_radius(self.eps)
+        self._check_eps(self.eps)
         if min(counts := (self.k1, self.k2, self.min_samples)) < 1:
             raise ValueError(f"k1, k2 and min_samples must be positive; got {counts}.")
         if self.approximate:
@@ -75,7 +75,7 @@ class Clustering:
         features = unit_rows(features)
         if len(features) > 1 and (features.amax(0) - features.amin(0)).max() < 1e-5:
             raise ValueError(
-                "All features are the same, so there is nothing to cluster. Either the pictures "
+                "All features are the same, so there is nothing to cluster. Either the images "
                 "are identical or the model has collapsed: check its weights, or lower the "
                 "learning rate."
             )
@@ -103,16 +103,16 @@ class Clustering:
     def labels(
         self, neighbourhoods: Neighbourhoods, radii: Sequence[float], alpha: float | None = None
     ) -> list[PseudoLabels]:
-        """Group the rows once for each radius, in place of ``eps``."""
-        for radius in radii:
-            self._check_radius(radius)
+        """Group the rows once for each eps in ``radii``, in place of ``self.eps``."""
+        for eps in radii:
+            self._check_eps(eps)
         encodings, averaged = encode(neighbourhoods), neighbourhoods.averaged
         # Enough neighbours to show that a row is a core point.
         reach = averaged if self.k2 >= self.min_samples else averaged @ averaged
         nearby = pair_distances(encodings, (reach + reach.T).tocsr())
         return [
-            self._reliable(self._graph(encodings, nearby, radius), radius, alpha, neighbourhoods)
-            for radius in radii
+            self._reliable(self._graph(encodings, nearby, eps), eps, alpha, neighbourhoods)
+            for eps in radii
         ]
 
     def _graph(
@@ -120,7 +120,7 @@ class Clustering:
     ) -> sparse.csr_array:
         """Return distances on which DBSCAN, at ``eps`` give or take the gap, does as on all.
 
-        Core points that their nearest neighbours already join at the tightest radius stay joined
+        Core points that their nearest neighbours already join at the tightest eps stay joined
         at any other. They need no comparing, and another row needs only its nearest few of them.
         In a crowd of similar rows that leaves out almost every pair.
         """
@@ -131,8 +131,8 @@ class Clustering:
     def _reliable(
         self, graph: sparse.csr_array, eps: float, alpha: float | None, rows: Neighbourhoods
     ) -> PseudoLabels:
-        def groups_at(radius: float) -> np.ndarray:
-            return _noise_as_singletons(dbscan(graph, radius, self.min_samples), rows.stand_ins)
+        def groups_at(value: float) -> np.ndarray:
+            return _noise_as_singletons(dbscan(graph, value, self.min_samples), rows.stand_ins)
 
         labels, tight, loose = in_parallel(groups_at, (eps, eps - self.eps_gap, eps + self.eps_gap))
         comp, indep = _iou(labels, tight), _group_max(labels, _iou(labels, loose))
@@ -147,7 +147,7 @@ class Clustering:
         groups = _noise_as_singletons(reliable, rows.stand_ins)
         return PseudoLabels(torch.from_numpy(groups).to(rows.features.device), threshold)
 
-    def _check_radius(self, eps: float) -> None:
+    def _check_eps(self, eps: float) -> None:
         if not 0 <= self.eps_gap < eps < 1 - self.eps_gap:
             raise ValueError(
                 f"eps, give or take {self.eps_gap}, must lie between 0 and 1; got {eps}."

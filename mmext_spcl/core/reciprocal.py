@@ -14,7 +14,7 @@ from mmext_spcl.core.neighbours import Search, dots
 from mmext_spcl.core.parallel import by_rows, compiled
 
 _CAMERA_PRIOR = 30
-"""A camera's mean is shrunk as if it had this many more pictures at the mean of all."""
+"""A camera's mean is shrunk as if it had this many more images at the mean of all."""
 _SUBJECT_SHARE = 1 / 3
 """Cameras that explain more of the features' variance are taken to see one subject each."""
 _STRANGER = 0.5
@@ -89,7 +89,7 @@ def by_camera(
 
     Of k1, a sixth are sought within and two thirds outside; of k2, a third and the rest. At 30 and
     6 these are the paper's 5 and 20, and 2 and 4. Where the other cameras hold too small a share
-    of the pictures for that, or only clear strangers, the surplus is sought within.
+    of the images for that, or only clear strangers, the surplus is sought within.
     """
     most_outside, k1_sought = round(2 * k1 / 3), round(2 * k1 / 3) + round(k1 / 6)
     outside = search(features, 1 + max(most_outside + 1, k2), cameras)

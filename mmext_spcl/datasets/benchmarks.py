@@ -101,7 +101,7 @@ class MSMT17(_Benchmark):
 
 @DATASETS.register_module()
 class VehicleID(_Benchmark):
-    """It has no cameras. The gallery is one picture per identity, drawn with a fixed seed.
+    """It has no cameras. The gallery is one image per identity, drawn with a fixed seed.
 
     Args:
         test_size: Identities in the test list: 800, 1600 or 2400.

@@ -20,7 +20,7 @@ _JUNK_SHARE = 0.05
 
 
 class Domain:
-    """One domain's pictures, in sorted path order.
+    """One domain's images, in sorted path order.
 
     Attributes:
         identities: Numbered from 0, or None unless all are known and there are several.
@@ -47,7 +47,7 @@ class Domain:
         self.boxes = np.array(boxes, np.int64).reshape(-1, 4)
         labels = np.array([row["gt_label"] for row in rows], np.int64)
         names, numbers = np.unique(labels, return_inverse=True)
-        # A lone identity is a folder that merely wraps the pictures.
+        # A lone identity is a folder that merely wraps the images.
         self.identities: Any = numbers if all(names >= 0) and len(names) != 1 else None
         self.known = np.array([row.get("known", row["gt_label"]) for row in rows], np.int64)
         # Neither folders nor a few junk rows say that the other labels are to be trained on.
@@ -95,7 +95,7 @@ class Domain:
 
 @DATASETS.register_module()
 class SpCLDataset(Dataset):
-    """The source's pictures followed by the target's, each with its row in the hybrid memory.
+    """The source's images followed by the target's, each with its row in the hybrid memory.
 
     A plain index gives the image through ``memory_pipeline``, and a ``Draw`` through ``pipeline``.
     No pseudo-label passes through here.
@@ -119,7 +119,7 @@ class SpCLDataset(Dataset):
         self.source, self.target = Domain(source), Domain(target)
         if self.source.identities is None:
             raise ValueError(
-                "Every source picture needs one of several identities: use one folder per "
+                "Every source image needs one of several identities: use one folder per "
                 f"identity, or a CSV with an identity column. {self.source.doubt}".strip()
             )
         if source and target:
@@ -129,7 +129,7 @@ class SpCLDataset(Dataset):
             ]
             if shared := real[0] & real[1]:
                 raise ValueError(
-                    f"{len(shared)} pictures, such as {min(shared)}, are in both the source and "
+                    f"{len(shared)} images, such as {min(shared)}, are in both the source and "
                     "the target, whose identities would be trained on. Check both data_roots."
                 )
         self.source_classes = len(np.unique(self.source.identities))
@@ -169,7 +169,7 @@ class SpCLDataset(Dataset):
         return source | self.target.counts
 
     def fingerprint(self) -> bytes:
-        """Identify which picture feeds which memory row, wherever the data is mounted."""
+        """Identify which image feeds which memory row, wherever the data is mounted."""
         digest = hashlib.sha256(self.memory_rows.tobytes())
         for domain in (self.source, self.target):
             paths = domain.paths.tolist()

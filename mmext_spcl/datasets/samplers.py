@@ -21,7 +21,7 @@ class IdentitySampler:
 
     Args:
         iterations: Batches in an epoch. ``auto`` follows the number of images, from 12 to 100.
-        instances: Pictures drawn from a group at a time.
+        instances: Images drawn from a group at a time.
 
     Attributes:
         target_groups: The pseudo-labels, which ``HybridMemoryHook`` sets before each epoch.
@@ -72,7 +72,7 @@ class DomainBatchSampler:
     """Gives each process its share of the source batch, then of the target batch.
 
     Args:
-        batch_size: Pictures per domain over all processes. Unlike elsewhere in OpenMMLab it is
+        batch_size: Images per domain over all processes. Unlike elsewhere in OpenMMLab it is
             not per process, so the result does not depend on the number of devices.
     """
 

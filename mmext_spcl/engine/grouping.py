@@ -65,7 +65,7 @@ class Grouping:
         known: Constraints | None,
         radii: Sequence[float],
     ) -> list[np.ndarray]:
-        """Return the first epoch's groups for each radius, in one process."""
+        """Return the first epoch's groups for each eps, in one process."""
         clustering = self._fitted(features, cameras, known)
         rows, cameras = self._prepared(features, cameras, known)
         results = clustering.labels(clustering.neighbourhoods(rows, cameras), radii)

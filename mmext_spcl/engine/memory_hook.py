@@ -15,8 +15,8 @@ from mmext.engine.amp import precision_of
 from mmext.engine.wrapping import bare_model
 from mmext_spcl.core.adaptive import AUTO
 from mmext_spcl.core.clustering import Clustering
+from mmext_spcl.core.drawing import plot_clustering
 from mmext_spcl.core.memory import LEFT_OUT, ClusterMemory, HybridMemory
-from mmext_spcl.core.pictures import plot_clustering
 from mmext_spcl.core.statistics import cluster_statistics
 from mmext_spcl.datasets import SpCLDataset
 from mmext_spcl.engine.embedding import whiten_untrained
@@ -33,10 +33,10 @@ class HybridMemoryHook(Hook):
     """Keeps the memory's groups and the sampler in step. All its state is in the checkpoint.
 
     Args:
-        outliers: Train on unclustered pictures too, each as its own class. With fewer than two
+        outliers: Train on unclustered images too, each as its own class. With fewer than two
             clusters they are always trained on.
         oracle: Use the target's true identities instead of clustering.
-        refresh: Embed all pictures again before each epoch, not only before the first.
+        refresh: Embed all images again before each epoch, not only before the first.
         constraints: Obey the target's tracklets, and the labels of a partly labelled table.
         whiten: Cluster whitened features.
         **clustering: See ``Clustering``. Unless ``k1`` is a number, it is halved while it joins a
@@ -121,7 +121,7 @@ class HybridMemoryHook(Hook):
             self._embedded = {0: model.memory.features}
         elif bytes(model.memory.fingerprint.tolist()) != dataset.fingerprint():
             raise ValueError(
-                "Cannot resume: the training pictures are not those of the checkpoint, so its "
+                "Cannot resume: the training images are not those of the checkpoint, so its "
                 "memory rows no longer match them. Restore the data, or start a new run from "
                 "these weights with load_from."
             )
@@ -180,20 +180,20 @@ class HybridMemoryHook(Hook):
         batches = runner.train_dataloader.batch_sampler
         if batches.share % model.bn_group_size:
             raise ValueError(
-                f"Each process gets {batches.share} of the {batches.total} pictures per domain, "
+                f"Each process gets {batches.share} of the {batches.total} images per domain, "
                 f"which is no multiple of model.bn_group_size={model.bn_group_size}. Use fewer "
                 "processes or another train_dataloader.batch_size."
             )
         if model.domain_bn and not (len(dataset.source) and len(dataset.target)):
             raise ValueError("model.domain_bn=True needs both a source and a target.")
         if self.oracle and dataset.target.identities is None:
-            raise ValueError("oracle=True needs the true identity of every target picture.")
+            raise ValueError("oracle=True needs the true identity of every target image.")
         size = tuple(dataset[0]["inputs"].shape[-2:])
         runner.logger.info(f"Crops are resized to the height and width {size}; size sets them.")
         runner.logger.info(
-            f"Total batch: {batches.total} pictures per domain, in BN groups of "
+            f"Total batch: {batches.total} images per domain, in BN groups of "
             f"{model.bn_group_size}. Memory: {dataset.source_classes} source classes and "
-            f"{len(dataset.target)} target pictures."
+            f"{len(dataset.target)} target images."
         )
 
     def _check_clusters(self, runner: Runner, statistics: dict[str, float], count: int) -> None:
@@ -201,9 +201,9 @@ class HybridMemoryHook(Hook):
         if statistics["largest_cluster"] >= GIANT_SHARE * count:
             raise ValueError(
                 f"One cluster holds {statistics['largest_cluster']} of the {count} target "
-                f"pictures, which leaves nothing to tell apart. Lower {setting}.eps or, for few "
-                f"pictures, {setting}.k1; or remove repeated frames. 'mmext radii CONFIG' compares "
-                "radii."
+                f"images, which leaves nothing to tell apart. Lower {setting}.eps or, for few "
+                f"images, {setting}.k1; or remove repeated frames. 'mmext radii' compares "
+                "values of eps."
             )
         if statistics["clusters"] < 2:
             runner.logger.warning(

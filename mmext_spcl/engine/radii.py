@@ -1,4 +1,4 @@
-"""Choosing the clustering radius without training."""
+"""Choosing eps without training."""
 
 import copy
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ from mmext_spcl.engine.features import embed_memory_rows
 
 
 def compare_radii(cfg: Config, radii: Sequence[float]) -> dict[float, dict[str, float]]:
-    """Return the statistics that a run's first clustering would have at each radius."""
+    """Return the statistics that a run's first clustering would have at each eps."""
     with TemporaryDirectory() as work_dir:
         quiet = dict(work_dir=work_dir, log_level="ERROR", resume=False, launcher="none")
         own = copy.deepcopy(cfg)
@@ -38,6 +38,6 @@ def compare_radii(cfg: Config, radii: Sequence[float]) -> dict[float, dict[str, 
         features[dataset.source_classes :], dataset.target.cameras, known, radii
     )
     return {
-        radius: cluster_statistics(labels, dataset.target.identities)
-        for radius, labels in zip(radii, results, strict=True)
+        eps: cluster_statistics(labels, dataset.target.identities)
+        for eps, labels in zip(radii, results, strict=True)
     }

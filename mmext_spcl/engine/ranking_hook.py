@@ -14,7 +14,7 @@ from mmext_spcl.evaluation import RetrievalMetric
 
 @HOOKS.register_module()
 class RankingHook(Hook):
-    """Has ``RetrievalMetric``, which sees all ranks' features, save a picture of ranked results.
+    """Has ``RetrievalMetric``, which sees all ranks' features, save an image of ranked results.
 
     The arguments are those that mmdet's script sets. As in mmdet, a relative ``test_out_dir``
     lies in the run's log folder.

@@ -11,7 +11,7 @@ from mmdet.registry import METRICS
 from mmengine.evaluator import BaseMetric
 
 from mmext.data.crops import Crop
-from mmext_spcl.core.pictures import draw_rankings
+from mmext_spcl.core.drawing import draw_rankings
 from mmext_spcl.core.retrieval import evaluate_retrieval
 
 
@@ -31,7 +31,7 @@ class RetrievalMetric(BaseMetric):
 
     Args:
         rerank: Apply k-reciprocal re-ranking.
-        picture: Where to save the ten nearest pictures of a few queries, before re-ranking.
+        picture: Where to save the ten nearest images of a few queries, before re-ranking.
     """
 
     default_prefix = "reid"

@@ -238,11 +238,11 @@ class FewShotInferencer(Inferencer):
                 if isinstance(child, nn.AdaptiveAvgPool2d):
                     setattr(parent, name, AveragePool(child.output_size))
         size = self.predictor.canvas.size
-        pictures = 255 * torch.rand(5, 1 + shots, 3, *size, device=self.device)
+        images = 255 * torch.rand(5, 1 + shots, 3, *size, device=self.device)
         masks = (torch.rand(5, shots, 4, 4, device=self.device) > 0.5).float()
         inputs = dict(
-            query=pictures[:, 0],
-            supports=pictures[:, 1:],
+            query=images[:, 0],
+            supports=images[:, 1:],
             support_masks=resize(masks, size).round(),
         )
         notes = dict(resize=self.predictor.canvas.resize_method)

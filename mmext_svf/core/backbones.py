@@ -139,7 +139,7 @@ def pretrained_backbone(name: str, **kwargs: Any) -> NamedBackbone:
 
 
 def _to_corners(x: Tensor) -> Tensor:
-    """Sample patches at their centres and edges: the heads put a map's corners on the picture's."""
+    """Sample patches at their centres and edges: the heads put a map's corners on the image's."""
     size = [2 * int(side) + 3 for side in x.shape[2:]]
     padded = F.pad(x, (1, 1, 1, 1), "replicate")
     return F.interpolate(padded, size, mode="bilinear", align_corners=True)[..., 1:-1, 1:-1]

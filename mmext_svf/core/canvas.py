@@ -38,7 +38,7 @@ class Canvas:
     Args:
         authors_protocol: Test as the papers do: round both sides down to a multiple of 8 and pad
             with black. The prediction is then stretched as if nothing had been rounded, so it is
-            slightly out of line with the picture.
+            slightly out of line with the image.
     """
 
     def __init__(self, size: Size, authors_protocol: bool = False) -> None:

@@ -70,16 +70,16 @@ class Coco20i(Collection):
         self.masks = masks
 
     def list_items(self) -> list[MaskedImage]:
-        pictures, pngs = self.root / self.part, self.root / "annotations" / self.part
+        images, pngs = self.root / self.part, self.root / "annotations" / self.part
         if self.masks == "png" or (self.masks is None and pngs.is_dir()):
             return [
-                MaskedImage(str(pictures / Path(name).with_suffix(".jpg")), str(pngs / name))
+                MaskedImage(str(images / Path(name).with_suffix(".jpg")), str(pngs / name))
                 for name in find_images(pngs)
             ]
         path = self.root / "annotations" / f"instances_{self.part}.json"
         if not path.is_file():
             raise FileNotFoundError(f"Found neither {path} nor a folder of masks {pngs}.")
-        coco = read_annotations(path, images=pictures, skip_invalid=True)
+        coco = read_annotations(path, images=images, skip_invalid=True)
         names = sorted(coco.category_ids, key=coco.category_ids.__getitem__)
         if len(names) != len(self.classes):
             raise ValueError(f"{path} has {len(names)} categories; COCO has {len(self.classes)}.")
@@ -135,7 +135,7 @@ class Fss1000(Collection):
                 stem = self.root / name / str(number)
                 item = _StretchedMask(f"{stem}.jpg", f"{stem}.png", label)
                 if (name, number) == ("peregine_falcon", 8):  # a known fault of the data set
-                    warn_skipped(self.root, [item.mask], "no masks")
+                    warn_skipped(self.root, [item.mask], "files that are not masks")
                 else:
                     items.append(item)
         return items

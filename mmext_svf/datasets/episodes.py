@@ -27,8 +27,8 @@ class _SplitDataset(Dataset):
     Args:
         images: Config of a ``Collection``, such as ``Pascal5i``.
         split: ``train``, ``val`` or ``test``.
-        pipeline: Transforms for one loaded picture and its mask.
-        novel_images: What training does with pictures that show a novel class: ``drop`` them, as
+        pipeline: Transforms for one loaded image and its mask.
+        novel_images: What training does with images that show a novel class: ``drop`` them, as
             BAM does, or keep them with that class as ``background``, as PFENet does.
     """
 
@@ -82,14 +82,14 @@ class _SplitDataset(Dataset):
 
 @DATASETS.register_module()
 class BaseClassDataset(_SplitDataset):
-    """Pictures labelled with the base classes, renumbered from 1. Novel ones are background."""
+    """Images labelled with the base classes, renumbered from 1. Novel ones are background."""
 
     def __init__(self, lazy_init: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         if not lazy_init:
             self.indices = np.flatnonzero(self._usable())
             if not self.images.pixels[self.indices][:, self.images.base].nnz:
-                raise ValueError("No picture is left that shows a base class; see novel_images.")
+                raise ValueError("No image is left that shows a base class; see novel_images.")
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -106,7 +106,7 @@ class BaseClassDataset(_SplitDataset):
 
 @dataclass(frozen=True)
 class Episode:
-    """Indices of pictures, and class numbers. The supports show ``support_label``."""
+    """Indices of images, and class numbers. The supports show ``support_label``."""
 
     query: int
     label: int
@@ -163,7 +163,7 @@ class EpisodeDataset(_SplitDataset):
         if absent:
             self.repeated = [i for i in range(self.count) if len(self._lacking(i))]
         print_log(
-            f"{len(self.queries)} of {len(self.images.items)} pictures are queries for the "
+            f"{len(self.queries)} of {len(self.images.items)} images are queries for the "
             f"{len(self.labels)} {'base' if self.training else 'novel'} classes",
             "current",
         )
@@ -183,11 +183,11 @@ class EpisodeDataset(_SplitDataset):
         ]
         if few:
             raise ValueError(
-                f"{self.shots}-shot episodes need {self.shots + 1} pictures of each class, but "
+                f"{self.shots}-shot episodes need {self.shots + 1} images of each class, but "
                 f"these have fewer: {name_some(few)}. Check the class names against the masks' "
                 f"values; in a label map, {IGNORE} marks ignored pixels."
                 + (
-                    " Pictures with a novel class do not count, unless novel_images='background'."
+                    " Images with a novel class do not count, unless novel_images='background'."
                     if self.drops_novel
                     else ""
                 )
@@ -241,11 +241,11 @@ class EpisodeDataset(_SplitDataset):
         )
         truth = query["gt_seg_map"] if self.training else truth
         sample.gt_sem_seg = PixelData(data=torch.from_numpy(truth[None].copy()))
-        pictures = torch.from_numpy(np.stack([s["img"] for s in (query, *supports)])).permute(
+        images = torch.from_numpy(np.stack([s["img"] for s in (query, *supports)])).permute(
             0, 3, 1, 2
         )
         masks = torch.from_numpy(np.stack([support["gt_seg_map"] for support in supports]))
-        inputs = dict(query=pictures[0], supports=pictures[1:], support_masks=masks)
+        inputs = dict(query=images[0], supports=images[1:], support_masks=masks)
         return dict(inputs=inputs, data_samples=sample)
 
     def _lacking(self, index: int) -> np.ndarray:

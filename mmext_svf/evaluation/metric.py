@@ -21,7 +21,7 @@ from mmext_svf.core.scores import iou, overlap
 
 EPISODES_VERSION = 1
 _FILTERS = {
-    "drop": "trained without the pictures that show a novel class",
+    "drop": "trained without the images that show a novel class",
     "background": "trained with novel classes as background",
     None: "no training is recorded",
 }

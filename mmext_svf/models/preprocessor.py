@@ -1,4 +1,4 @@
-"""Moving a batch of episodes to the device and normalising its pictures."""
+"""Moving a batch of episodes to the device and normalising its images."""
 
 from typing import Any
 
@@ -17,5 +17,5 @@ class EpisodePreprocessor(EpisodeNormaliser, BaseDataPreprocessor):
 
     def forward(self, data: dict[str, Any], training: bool = False) -> dict[str, Any]:
         data = BaseDataPreprocessor.cast_data(self, data)
-        pictures = {key: self.normalise(data["inputs"][key]) for key in ("query", "supports")}
-        return {**data, "inputs": {**data["inputs"], **pictures}}
+        images = {key: self.normalise(data["inputs"][key]) for key in ("query", "supports")}
+        return {**data, "inputs": {**data["inputs"], **images}}

@@ -101,7 +101,7 @@ def test_clutter_links_and_odd_names(tmp_path):
 @pytest.mark.parametrize(
     ("paths", "split", "cause"),
     [
-        ([], "train", "No (pictures|images) in"),
+        ([], "train", "No images in"),
         (["1.jpg", "2.jpg"], "train", "one folder per class"),
         (["a/1.jpg", "b/1.jpg", "3.jpg"], "train", r"3\.jpg is in no class folder"),
         (["a/1.jpg", "b/1.txt"], "train", "without images.*: b"),

@@ -9,10 +9,10 @@ from torch.testing import assert_close
 
 from mmext.kernels import gpu_forms
 from mmext_mrmae.core.arch import get_arch
+from mmext_mrmae.core.drawing import draw_pretext
 from mmext_mrmae.core.encoder import ConvViT
 from mmext_mrmae.core.masking import Mask, selection_scores
 from mmext_mrmae.core.mimic import MimicHead
-from mmext_mrmae.core.picture import draw_pretext
 from mmext_mrmae.core.pretext import PretextTask
 from mmext_mrmae.core.probes import knn_predict
 from tests.helpers import DEVICES, assert_all_get_gradients, no_host_reads
@@ -237,11 +237,11 @@ def test_bad_switches_name_the_cause(images, switches, cause):
         run()
 
 
-def test_the_picture_hides_exactly_the_hidden_patches(clip):
+def test_the_image_hides_exactly_the_hidden_patches(clip):
     encoder, task = build([clip])
     images = (torch.rand(1, 3, 128, 128) - task.mean) / task.std
-    picture = torch.from_numpy(draw_pretext(task, encoder, images))[20:148, 4:]
-    original, visible, _, restored = picture.unflatten(1, (4, 132))[:, :, :128].unbind(1)
+    image = torch.from_numpy(draw_pretext(task, encoder, images))[20:148, 4:]
+    original, visible, _, restored = image.unflatten(1, (4, 132))[:, :, :128].unbind(1)
     shown = torch.zeros(64, dtype=torch.bool)
     shown[task(encoder, images).mask.visible[0]] = True
     for panel in (visible, restored):

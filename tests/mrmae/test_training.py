@@ -32,10 +32,10 @@ def finetuned(tmp_path_factory, tuning):
     return work_dir / "epoch_1.pth"
 
 
-def test_a_run_leaves_knn_accuracy_and_a_picture(pretrained):
+def test_a_run_leaves_knn_accuracy_and_an_image(pretrained):
     assert "knn/top1" in next(pretrained.glob("*/vis_data/scalars.json")).read_text()
-    picture = Image.open(next(pretrained.glob("*/vis_data/vis_image/reconstruction_1.png")))
-    assert picture.width == 4 * (192 + 4) + 4
+    image = Image.open(next(pretrained.glob("*/vis_data/vis_image/reconstruction_1.png")))
+    assert image.width == 4 * (192 + 4) + 4
 
 
 def test_teachers_survive_init_steps_and_resume_and_stay_out_of_checkpoints(
@@ -70,7 +70,7 @@ def test_the_teacher_sees_the_true_colours(tmp_path, quick):
     assert_close(seen[0].cpu(), bgr.flip(1) / 255)
 
 
-def test_pictures_do_not_change_training(tmp_path, quick):
+def test_images_do_not_change_training(tmp_path, quick):
     weights = []
     for interval in (1, 100):
         options = {"model.selection": "random", "custom_hooks.0.interval": interval}
@@ -149,7 +149,7 @@ def test_the_ensemble_averages_its_members_probabilities(tmp_path, tuning, finet
     ("options", "cause"),
     [
         ({"data_root": "no/such"}, "data_root is no folder.*no/such"),
-        ({"data_root": "."}, "No pictures in"),
+        ({"data_root": "."}, "No images in"),
         ({"model.teachers.clip.name": "ViT-Z"}, "Unknown CLIP teacher"),
         ({"model.backbone.img_size": 100}, "multiples of 16"),
         (cropped_to(100), "multiples of 16"),

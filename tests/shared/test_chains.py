@@ -1,4 +1,4 @@
-"""Pre-training on unlabelled pictures, then each of the other two methods on that backbone."""
+"""Pre-training on unlabelled images, then each of the other two methods on that backbone."""
 
 import pytest
 import torch

@@ -1,4 +1,4 @@
-"""Pictures as people have them, and ``mmext check``."""
+"""Images as people have them, and ``mmext check``."""
 
 import os
 import shutil
@@ -44,7 +44,7 @@ TURNED[0x0112] = 6
         ("grey16.pgm", Image.fromarray(GREY.astype(np.uint16) * 257), {}),
     ],
 )
-def test_every_kind_of_file_gives_the_same_picture(tmp_path, name, image, options):
+def test_every_kind_of_file_gives_the_same_image(tmp_path, name, image, options):
     image.save(tmp_path / name, **options)
     expected = np.dstack([GREY] * 3) if "grey" in name else RGB[..., ::-1]
     np.testing.assert_allclose(read_image(tmp_path / name).astype(int), expected, atol=2)
@@ -52,7 +52,7 @@ def test_every_kind_of_file_gives_the_same_picture(tmp_path, name, image, option
 
 @pytest.mark.parametrize("share", [0, 0.1, 0.9])
 @pytest.mark.parametrize("name", ["a.jpg", "a.png"])
-def test_a_cut_off_picture_is_named(tmp_path, name, share):
+def test_a_cut_off_image_is_named(tmp_path, name, share):
     Image.effect_noise((64, 64), 50).save(path := tmp_path / name)
     os.truncate(path, int(path.stat().st_size * share))
     with pytest.raises(ValueError, match=f"Cannot read .*{name}"):
@@ -72,18 +72,16 @@ def test_the_pixel_limit_is_checked_before_decoding(tmp_path):
 
 @pytest.fixture(params=["mrmae", "svf", "spcl"])
 def copied(request, tmp_path, methods, shapes, scenes, people):
-    """A method's config, its data, a copy of that, and the copy's training pictures."""
+    """A method's config, its data, a copy of that, and the copy's training images."""
     clean = dict(mrmae=shapes, svf=scenes, spcl=people)[request.param]
     root = shutil.copytree(clean, tmp_path / "my däta")
-    pictures = sorted(
-        path for path in root.rglob("*.jpg") if "train" in str(path.relative_to(root))
-    )
-    return methods[request.param], clean, root, pictures
+    images = sorted(path for path in root.rglob("*.jpg") if "train" in str(path.relative_to(root)))
+    return methods[request.param], clean, root, images
 
 
 def test_a_messy_copy_gives_the_same_batches(tmp_path, copied):
-    config, clean, root, pictures = copied
-    for i, path in enumerate(pictures):
+    config, clean, root, images = copied
+    for i, path in enumerate(images):
         upright = Image.fromarray(read_image(path)[..., ::-1])
         upright.transpose(Image.Transpose.ROTATE_90).save(tmp_path / f"{i}.png", exif=TURNED)
         path.unlink()
@@ -99,13 +97,13 @@ def test_a_messy_copy_gives_the_same_batches(tmp_path, copied):
     torch.testing.assert_close(*batches, rtol=0, atol=0)
 
 
-def test_check_names_every_damaged_picture(copied):
-    config, _, root, pictures = copied
+def test_check_names_every_damaged_image(copied):
+    config, _, root, images = copied
     command = ["check", str(config), "--data-root", str(root), "--out", f"{root}-check"]
     clean = CliRunner().invoke(app, command)
     assert (clean.exit_code, clean.output.count(" 0 problems")) == (0, 2)
-    for path in pictures[:7]:
+    for path in images[:7]:
         os.truncate(path, path.stat().st_size - 40)
     result = CliRunner().invoke(app, command)
     assert result.exit_code == 1
-    assert [path for path in pictures if str(path) in result.output] == pictures[:7]
+    assert [path for path in images if str(path) in result.output] == images[:7]

@@ -25,7 +25,7 @@ from mmext.seeding import seeded
 from mmext_app.demo.scenes import CLASSES
 from mmext_app.main import app
 from mmext_mrmae.apis import FeatureInferencer, ReconstructionInferencer
-from mmext_mrmae.core.picture import draw_pretext
+from mmext_mrmae.core.drawing import draw_pretext
 from mmext_spcl import pseudo_labels
 from mmext_spcl.apis import ReIDInferencer
 from mmext_svf.apis import FewShotInferencer
@@ -321,7 +321,7 @@ def test_the_gallery_index_follows_files_and_model(runs, crops):
     assert embedded() == len(rest) + 2
 
 
-def test_cluster_finds_repeated_pictures(runs, crops):
+def test_cluster_finds_repeated_images(runs, crops):
     Path("many").mkdir()
     for i, count in enumerate((7, 9, 8)):
         for j in range(count):

@@ -172,7 +172,7 @@ def test_a_resume_that_would_differ_is_refused(tmp_path, methods, saving, resumi
         make_runner(methods["svf"], tmp_path, {**resuming, "resume": True}).train()
 
 
-def test_resuming_reads_no_picture_of_the_finished_epochs(tmp_path, methods):
+def test_resuming_reads_no_draw_sample_the_finished_epochs(tmp_path, methods):
     options = {"default_hooks.checkpoint.out_dir": str(tmp_path / "elsewhere")}
     stopped(methods["mrmae"], tmp_path, options)
     runner, read = make_runner(methods["mrmae"], tmp_path, {**options, "resume": True}), []

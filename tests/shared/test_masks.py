@@ -22,7 +22,7 @@ def with_palette(indices, colours):
 
 
 @pytest.fixture
-def picture(tmp_path):
+def photo(tmp_path):
     Image.new("RGB", (8, 6)).save(tmp_path / "a.jpg")
     return str(tmp_path / "a.jpg")
 
@@ -43,12 +43,12 @@ def picture(tmp_path):
         with_palette(SHAPE * 2, [(0, 0, 0), (128, 0, 0), (64, 64, 64)]),
     ],
 )
-def test_binary_masks_as_people_save_them(tmp_path, picture, mask):
+def test_binary_masks_as_people_save_them(tmp_path, photo, mask):
     mask.save(tmp_path / "a.png")
-    np.testing.assert_array_equal(read_binary_mask(tmp_path / "a.png", picture), SHAPE)
+    np.testing.assert_array_equal(read_binary_mask(tmp_path / "a.png", photo), SHAPE)
 
 
-def test_label_maps_as_people_save_them(tmp_path, picture):
+def test_label_maps_as_people_save_them(tmp_path, photo):
     labels = SHAPE * np.array([1, 1, 2, 2, 255, 3, 3, 3], np.uint8)
     greys, indices = np.unique(labels, return_inverse=True)
     for mask in (
@@ -61,18 +61,18 @@ def test_label_maps_as_people_save_them(tmp_path, picture):
     ):
         mask.save(tmp_path / "a.png")
         np.testing.assert_array_equal(
-            read_label_map(tmp_path / "a.png", picture, Legend.of("abc")), labels
+            read_label_map(tmp_path / "a.png", photo, Legend.of("abc")), labels
         )
     with pytest.raises(ValueError, match=r"a\.png holds the value 3, but there are 2 classes"):
-        read_label_map(tmp_path / "a.png", picture, Legend.of("ab"))
+        read_label_map(tmp_path / "a.png", photo, Legend.of("ab"))
     with pytest.raises(ValueError, match=r"a\.png should mark one class"):
-        read_binary_mask(tmp_path / "a.png", picture)
+        read_binary_mask(tmp_path / "a.png", photo)
 
 
-def test_a_grey_entry_of_a_colour_palette_is_still_a_class(tmp_path, picture):
+def test_a_grey_entry_of_a_colour_palette_is_still_a_class(tmp_path, photo):
     with_palette(SHAPE * 2, [(0, 0, 0), (128, 0, 0), (3, 3, 3)]).save(tmp_path / "a.png")
     np.testing.assert_array_equal(
-        read_label_map(tmp_path / "a.png", picture, Legend.of("abc")), SHAPE * 2
+        read_label_map(tmp_path / "a.png", photo, Legend.of("abc")), SHAPE * 2
     )
 
 
@@ -84,10 +84,10 @@ def test_a_grey_entry_of_a_colour_palette_is_still_a_class(tmp_path, picture):
     ],
     ids=["a stray pixel", "red on white"],
 )
-def test_an_ambiguous_binary_mask_is_named(tmp_path, picture, mask):
+def test_an_ambiguous_binary_mask_is_named(tmp_path, photo, mask):
     Image.fromarray(mask).save(tmp_path / "a.png")
     with pytest.raises(ValueError, match=r"a\.png"):
-        read_binary_mask(tmp_path / "a.png", picture)
+        read_binary_mask(tmp_path / "a.png", photo)
 
 
 @pytest.mark.parametrize("drawn_upright", [False, True])
@@ -205,40 +205,40 @@ CVAT = "# label:color_rgb:parts:actions\nant:250,50,83::\nbackground:0,0,0::\nbe
         ("labelmap.txt", CVAT, Image.fromarray(LABELS)),
     ],
 )
-def test_a_legend_names_the_values_or_colours(tmp_path, picture, file, text, mask):
+def test_a_legend_names_the_values_or_colours(tmp_path, photo, file, text, mask):
     (tmp_path / file).write_text(text, "utf-8")
     (tmp_path / "masks").mkdir()
     path = tmp_path / "masks/a.png"
     (mask or Image.fromarray(np.array([0, 3, 7], np.uint8)[LABELS])).save(path)
     legend = find_legend(tmp_path)
     assert legend.names == ("ant", "bee")
-    np.testing.assert_array_equal(read_label_map(path, picture, legend), LABELS)
-    np.testing.assert_array_equal(read_binary_mask(path, picture, "bee"), LABELS == 2)
+    np.testing.assert_array_equal(read_label_map(path, photo, legend), LABELS)
+    np.testing.assert_array_equal(read_binary_mask(path, photo, "bee"), LABELS == 2)
 
 
-def test_a_label_map_of_another_class_is_not_taken_for_this_one(tmp_path, picture):
+def test_a_label_map_of_another_class_is_not_taken_for_this_one(tmp_path, photo):
     (tmp_path / "classes.txt").write_text("ant\nbee")
     (tmp_path / "bee").mkdir()
     for path in ("bee.png", "bee/a.png"):
         Image.fromarray(SHAPE).save(tmp_path / path)
-        np.testing.assert_array_equal(read_binary_mask(tmp_path / path, picture, "bee"), SHAPE)
+        np.testing.assert_array_equal(read_binary_mask(tmp_path / path, photo, "bee"), SHAPE)
     Image.fromarray(SHAPE).save(tmp_path / "a.png")
     with pytest.raises(ValueError, match=r"other classes of .*classes\.txt, but not bee"):
-        read_binary_mask(tmp_path / "a.png", picture, "bee")
+        read_binary_mask(tmp_path / "a.png", photo, "bee")
 
 
-def test_a_colour_that_the_legend_lacks_is_named(tmp_path, picture):
+def test_a_colour_that_the_legend_lacks_is_named(tmp_path, photo):
     (tmp_path / "labelmap.txt").write_text(CVAT)
     with pytest.raises(ValueError, match=r"colour \(9, 8, 7\), which .*labelmap\.txt lacks"):
-        read_label_map(Image.new("RGB", (8, 6), (9, 8, 7)), picture, find_legend(tmp_path))
+        read_label_map(Image.new("RGB", (8, 6), (9, 8, 7)), photo, find_legend(tmp_path))
 
 
-def test_a_half_precision_tensor_is_a_mask_too(picture):
+def test_a_half_precision_tensor_is_a_mask_too(photo):
     mask = torch.tensor(SHAPE, dtype=torch.bfloat16)[None]
-    np.testing.assert_array_equal(read_binary_mask(mask, picture), SHAPE)
+    np.testing.assert_array_equal(read_binary_mask(mask, photo), SHAPE)
 
 
-def test_cached_counts_see_a_mask_replaced_with_its_size_and_time(tmp_path, picture, monkeypatch):
+def test_cached_counts_see_a_mask_replaced_with_its_size_and_time(tmp_path, photo, monkeypatch):
     monkeypatch.setattr(masked_images, "_CACHED_FROM", 1)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     mask = tmp_path / "mask.bmp"
@@ -246,5 +246,5 @@ def test_cached_counts_see_a_mask_replaced_with_its_size_and_time(tmp_path, pict
         Image.new("L", (8, 6), label).save(tmp_path / "new.bmp")
         os.utime(tmp_path / "new.bmp", (1, 1))
         os.replace(tmp_path / "new.bmp", mask)
-        image = masked_images.MaskedImage(picture, str(mask))
+        image = masked_images.MaskedImage(photo, str(mask))
         assert masked_images.count_pixels([image], Legend.of("ab"))[0, label] == 48

@@ -49,7 +49,7 @@ def test_it_exports(tmp_path):
     assert export_onnx(embedder, inputs, "features", tmp_path / "a.onnx", {}) < 1e-3
 
 
-def test_few_shot_maps_span_the_picture_from_corner_to_corner():
+def test_few_shot_maps_span_the_image_from_corner_to_corner():
     backbone = FewShotViT(out_indices=(-1,), pretrained=False, **VIT_SIZES).eval()
     images = torch.randn(1, 3, 45, 70)  # 3 x 5 patches after resizing
     ((_, patches),), (maps,) = backbone.encode(images, [-1]), backbone(images)

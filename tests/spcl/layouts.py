@@ -6,9 +6,9 @@ import numpy as np
 from PIL import Image
 
 
-def place(path, picture):
+def place(path, image):
     path.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copy(picture, path)
+    shutil.copy(image, path)
 
 
 def write_benchmarks(root, market, msmt_version=1):
@@ -21,29 +21,29 @@ def write_benchmarks(root, market, msmt_version=1):
         "VeRi_with_plate": ("image_train", "image_query", "image_test"),
         "AIC20_ReID_Simulation": ("image_train",),
     }.items():
-        for folder, pictures in zip(folders, parts, strict=False):
-            for picture in pictures:
-                two_digits = picture.name.replace("_c", "_c1" if name == "PersonX" else "_c")
-                place(root / name / folder / two_digits, picture)
+        for folder, images in zip(folders, parts, strict=False):
+            for image in images:
+                two_digits = image.name.replace("_c", "_c1" if name == "PersonX" else "_c")
+                place(root / name / folder / two_digits, image)
 
     msmt = root / f"MSMT17_V{msmt_version}"
     lists = dict(train=parts[0][:-8], val=parts[0][-8:], query=parts[1], gallery=parts[2])
-    for name, pictures in lists.items():
+    for name, images in lists.items():
         part = "train" if name in ("train", "val") else "test"
         lines = []
-        for i, picture in enumerate(pictures):
-            identity, camera = picture.name[:4], picture.name[6]
+        for i, image in enumerate(images):
+            identity, camera = image.name[:4], image.name[6]
             path = f"{identity}/{identity}_{i:03}_1{camera}_0303{name}_0001_0.jpg"
-            place(msmt / (part if msmt_version == 1 else f"mask_{part}_v2") / path, picture)
+            place(msmt / (part if msmt_version == 1 else f"mask_{part}_v2") / path, image)
             lines.append(f"{path} {int(identity)}\r\n")
         (msmt / f"list_{name}.txt").write_text("".join(lines) + "\r\n", "utf-8-sig")
 
     vehicles = root / "VehicleID_V1.0"
     (vehicles / "train_test_split").mkdir(parents=True)
-    for name, pictures in dict(train_list=parts[0], test_list_800=parts[2]).items():
-        for picture in pictures:
-            place(vehicles / "image" / picture.name, picture)
-        lines = [f"{picture.stem} {int(picture.name[:4])}\n" for picture in pictures]
+    for name, images in dict(train_list=parts[0], test_list_800=parts[2]).items():
+        for image in images:
+            place(vehicles / "image" / image.name, image)
+        lines = [f"{image.stem} {int(image.name[:4])}\n" for image in images]
         (vehicles / "train_test_split" / f"{name}.txt").write_text("".join(lines))
     return root
 

@@ -27,9 +27,9 @@ CONFIGS = sorted(
 def data(tmp_path_factory, people):
     market = people / "Market-1501-v15.09.15"
     root = write_benchmarks(tmp_path_factory.mktemp("benchmarks"), market)
-    for picture in (market / "bounding_box_train").iterdir():
+    for image in (market / "bounding_box_train").iterdir():
         for folder in ("own", "labelled"):
-            place(root / folder / picture.name[:4] / picture.name, picture)
+            place(root / folder / image.name[:4] / image.name, image)
     return root
 
 

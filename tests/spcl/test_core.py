@@ -130,7 +130,7 @@ def test_the_sampler_prefers_other_cameras_and_gives_outliers_once():
         assert (cameras[others] != cameras[anchor]).all()
 
 
-def test_the_sampler_fills_a_batch_from_few_pictures():
+def test_the_sampler_fills_a_batch_from_few_images():
     batches = identity_batches(np.array([0, 0, 1]), np.zeros(3), 16, 4, np.random.default_rng(0))
     assert [(len(b), set(b)) for b in itertools.islice(batches, 3)] == [(16, {0, 1, 2})] * 3
 

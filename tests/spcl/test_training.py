@@ -110,13 +110,13 @@ def test_two_and_two_epochs_equal_four(tmp_path, people, more_options, on_cpu):
     assert len(resumed.message_hub.get_info("spcl/clustering")) == 4
 
 
-def test_resume_follows_moved_data_but_refuses_other_pictures(tmp_path, people):
+def test_resume_follows_moved_data_but_refuses_other_images(tmp_path, people):
     make_runner(USL, tmp_path, quick(people)).train()
     moved = shutil.copytree(people, tmp_path / "moved")
     again = quick(moved, resume=True, **{"train_cfg.max_epochs": 2})
     make_runner(USL, tmp_path, again).train()
-    picture = next(moved.glob("Market*/bounding_box_train/*.jpg"))
-    picture.rename(picture.with_name("9999_c1s1.jpg"))
+    image = next(moved.glob("Market*/bounding_box_train/*.jpg"))
+    image.rename(image.with_name("9999_c1s1.jpg"))
     with pytest.raises(ValueError, match="Cannot resume: In the training data"):
         make_runner(USL, tmp_path, again).train()
     fresh = quick(moved, load_from=str(tmp_path / "epoch_2.pth"))
@@ -135,7 +135,7 @@ def test_a_run_without_gem_is_tested_but_not_resumed_with_it(tmp_path, people):
 
 
 def test_the_target_cannot_be_its_own_source(tmp_path, people):
-    with pytest.raises(ValueError, match=r"48 pictures.*in both the source and the target"):
+    with pytest.raises(ValueError, match=r"48 images.*in both the source and the target"):
         make_runner(UDA, tmp_path, quick(people / "Market-1501-v15.09.15")).train()
 
 

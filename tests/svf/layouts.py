@@ -1,4 +1,4 @@
-"""Small copies of the benchmarks' layouts. Every class is in seven pictures of each split."""
+"""Small copies of the benchmarks' layouts. Every class is in seven images of each split."""
 
 import json
 
@@ -6,14 +6,14 @@ import numpy as np
 from PIL import Image
 
 
-def _pictures(classes, per_picture):
+def _label_maps(classes, per_image):
     """Yield label maps of 48 x 48 squares, which pass the benchmarks' 2,048 pixels."""
-    for labels in np.tile(np.reshape(classes, (-1, per_picture)), (7, 1)):
-        yield np.kron([labels, [0] * per_picture], np.ones((48, 48))).astype(np.uint8)[:60]
+    for labels in np.tile(np.reshape(classes, (-1, per_image)), (7, 1)):
+        yield np.kron([labels, [0] * per_image], np.ones((48, 48))).astype(np.uint8)[:60]
 
 
-def _save(root, picture, mask, labels):
-    for path, values in ((picture, labels * 3), (mask, labels)):
+def _save(root, image, mask, labels):
+    for path, values in ((image, labels * 3), (mask, labels)):
         if path:
             (root / path).parent.mkdir(parents=True, exist_ok=True)
             Image.fromarray(values).save(root / path)
@@ -23,7 +23,7 @@ def write_pascal(root):
     lists = root / "ImageSets/Segmentation"
     lists.mkdir(parents=True)
     for split in ("train", "val"):
-        for i, labels in enumerate(_pictures(range(1, 21), 1)):
+        for i, labels in enumerate(_label_maps(range(1, 21), 1)):
             _save(
                 root, f"JPEGImages/{split}{i}.jpg", f"SegmentationClassAug/{split}{i}.png", labels
             )
@@ -34,11 +34,11 @@ def write_pascal(root):
 
 
 def write_coco(root, pngs=False):
-    """Category ids have gaps, as COCO's do. Each picture shows five classes of one fold."""
+    """Category ids have gaps, as COCO's do. Each image shows five classes of one fold."""
     (root / "annotations").mkdir(parents=True)
     for part in ("train2014", "val2014"):
         images, annotations = [], []
-        for i, labels in enumerate(_pictures(np.arange(1, 81).reshape(20, 4).T, 5)):
+        for i, labels in enumerate(_label_maps(np.arange(1, 81).reshape(20, 4).T, 5)):
             name = f"COCO_{part}_{i:012}"
             _save(root, f"{part}/{name}.jpg", pngs and f"annotations/{part}/{name}.png", labels)
             images.append(dict(id=i, file_name=f"{name}.jpg", height=60, width=240))

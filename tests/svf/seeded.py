@@ -24,13 +24,13 @@ def seeded_weights(shapes):
 
 
 def seeded_episodes(shots, size=65):
-    """Return two episodes' pictures (2, 1 + shots, 3, size, size) and masks, query first."""
+    """Return two episodes' images (2, 1 + shots, 3, size, size) and masks, query first."""
     rng = np.random.default_rng(shots)
     contrast = rng.uniform(0.3, 2, (2, 1 + shots, 3, 1, 1))
-    pictures = contrast * (2 * rng.random((2, 1 + shots, 3, size, size)) - 1)
+    images = contrast * (2 * rng.random((2, 1 + shots, 3, size, size)) - 1)
     masks = np.zeros((2, 1 + shots, size, size), np.int64)
     for mask in masks.reshape(-1, size, size):
         top, left = rng.integers(0, size // 2, 2)
         mask[top : top + 30, left : left + 25] = 1
         mask[-5:] = 255
-    return torch.from_numpy(pictures).float(), torch.from_numpy(masks)
+    return torch.from_numpy(images).float(), torch.from_numpy(masks)

@@ -44,7 +44,7 @@ def test_class_folders_that_only_val_has_are_the_novel_classes(tmp_path):
         (lambda path: Image.new("RGB", (48, 24), "red").save(path), {}, r"003\.png is in colour"),
         (lambda path: path.write_bytes(path.read_bytes()[:60]), {}, r"003\.png"),
         (lambda path: path.unlink(), {}, "has no file for 003"),
-        (lambda path: None, dict(shots=4), rf"need 5 pictures.*{CLASSES[0]} \(4\)"),
+        (lambda path: None, dict(shots=4), rf"need 5 images.*{CLASSES[0]} \(4\)"),
         (lambda path: None, dict(images=dict(novel_classes=["cat"])), r"names \['cat'\]"),
         (lambda path: None, dict(images=dict(fold=4)), "from 0 to 3; got 4"),
     ],
@@ -117,7 +117,7 @@ def test_fss1000s_odd_masks_are_read_as_hsnet_reads_them(tmp_path):
     np.testing.assert_array_equal(Fss1000(tmp_path, "test").read_mask(0) > 0, expected[0, 0])
 
 
-def test_the_benchmarks_classes_and_pictures(tmp_path):
+def test_the_benchmarks_classes_and_images(tmp_path):
     pascal = Pascal5i(write_pascal(tmp_path / "voc"), "train", fold=1)
     assert pascal.names(pascal.novel) == ["bus", "car", "cat", "chair", "cow"]
     assert len(pascal.items) == 140

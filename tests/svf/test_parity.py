@@ -48,8 +48,8 @@ def test_logits_and_losses(head, net, shots):
     overrides["model.backbone.tuning"] = dict(stages=2, train="S" if shots == 1 else "nothing")
     origin = "psp" if head == "bam" else "in1k"
     model = build(f"svf_{head}_{net}-{origin}_1xb8-200e_pascal5i-{shots}shot", overrides, case)
-    pictures, masks = seeded_episodes(shots)
-    inputs = dict(query=pictures[:, 0], supports=pictures[:, 1:], support_masks=masks[:, 1:])
+    images, masks = seeded_episodes(shots)
+    inputs = dict(query=images[:, 0], supports=images[:, 1:], support_masks=masks[:, 1:])
     assert_matches(model(inputs), f"{case}/logits")
 
     samples = [

@@ -85,7 +85,7 @@ def test_folds_scores_it_on_its_pre_trained_weights(tmp_path, config):
 def test_a_pixel_goes_to_the_class_that_scores_highest(tmp_path, config):
     config.dump(tmp_path / "small.py")
     segmentor = inferencer.FewShotInferencer(config=tmp_path / "small.py")
-    Image.effect_noise((40, 40), 60).save(picture := tmp_path / "a.png")
+    Image.effect_noise((40, 40), 60).save(photo := tmp_path / "a.png")
     Image.new("1", (40, 40), 1).save(mask := tmp_path / "mask.png")
     cuts_and_scores = iter(torch.tensor([[0.7, 0.8], [0.25, 0.45]]).view(2, 1, 2, 1, 1))
     segmentor.model.decode_head.register_forward_hook(
@@ -93,7 +93,7 @@ def test_a_pixel_goes_to_the_class_that_scores_highest(tmp_path, config):
             out, logits=next(cuts_and_scores).to(out.logits).expand_as(out.logits)
         )
     )
-    (labels,) = segmentor(picture, dict.fromkeys(("strong", "weak"), ((picture, mask),)))
+    (labels,) = segmentor(photo, dict.fromkeys(("strong", "weak"), ((photo, mask),)))
     assert (labels == 1).all()
 
 

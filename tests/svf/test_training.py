@@ -52,7 +52,7 @@ def test_mmsegs_own_scripts(tmp_path, scenes, resnet_file, monkeypatch):
         *(TOOLS / "test.py", "mine.py", "work_dirs/mine/fold2", "--cfg-options", "fold=2"),
         *("--out", "out", "--show-dir", "shown"),
     )
-    assert "scored at original size; trained without the pictures" in log
+    assert "scored at original size; trained without the images" in log
     episodes = json.loads(Path("out/episodes.json").read_text())["episodes"]
     assert {row["class"] for row in episodes} == set(CLASSES[6:9])
     assert len(list(Path("shown").rglob("*.png"))) == len(episodes) == 12

@@ -1,4 +1,4 @@
-# The episodes of FSS-1000, which has one split of the classes. Every test picture is a query.
+# The episodes of FSS-1000, which has one split of the classes. Every test image is a query.
 _base_ = "pascal5i.py"
 
 data_root = "data/fewshot_data"

@@ -1,4 +1,4 @@
-# Episodes from your own pictures and masks.
+# Episodes from your own images and masks.
 _base_ = "pascal5i.py"
 
 data_root = "data/my_masks"

@@ -16,7 +16,7 @@ model = dict(
         std=[58.395, 57.12, 57.375],
         bgr_to_rgb=True,
         pad_mask=True,
-        pad_size_divisor=1024,  # test pictures too become squares
+        pad_size_divisor=1024,  # test images too become squares
     ),
     backbone=dict(
         type="mmpretrain.ConvMAE",

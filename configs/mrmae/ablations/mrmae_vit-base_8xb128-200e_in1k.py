@@ -8,7 +8,7 @@ _base_ = [
 
 model = dict(backbone=dict(arch="vit-base"))
 
-# The rate is per 256 images, and is scaled to the total batch of the run.
+# The learning rate is per 256 images, and is scaled to the total batch of the run.
 auto_scale_lr = dict(enable=True, base_batch_size=256)
 param_scheduler = [
     dict(type="LinearLR", start_factor=1e-6, end=40, convert_to_iter_based=True),

@@ -39,7 +39,7 @@ optim_wrapper = dict(
     optimizer=dict(type="LARS", lr=0.1, momentum=0.9, weight_decay=0.0),
     paramwise_cfg=dict(custom_keys={"bias": dict(lars_exclude=True)}),
 )
-# The rate is per 256 images, and is scaled to the total batch of the run.
+# The learning rate is per 256 images, and is scaled to the total batch of the run.
 auto_scale_lr = dict(enable=True, base_batch_size=256)
 param_scheduler = [
     dict(type="LinearLR", start_factor=1e-6, end=10, convert_to_iter_based=True),

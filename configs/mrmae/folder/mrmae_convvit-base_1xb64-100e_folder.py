@@ -1,4 +1,4 @@
-# MR-MAE pre-training on a folder of unlabelled pictures. Set data_root.
+# MR-MAE pre-training on a folder of unlabelled images. Set data_root.
 _base_ = [
     "../../_base_/models/mrmae_pretrain.py",
     "../../_base_/datasets/unlabelled.py",

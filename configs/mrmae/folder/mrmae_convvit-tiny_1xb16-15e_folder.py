@@ -1,4 +1,4 @@
-# MR-MAE pre-training on a folder of unlabelled pictures, sized for a CPU. Set data_root.
+# MR-MAE pre-training on a folder of unlabelled images, sized for a CPU. Set data_root.
 _base_ = [
     "../../_base_/models/mrmae_pretrain.py",
     "../../_base_/datasets/unlabelled.py",
@@ -18,7 +18,7 @@ test_dataloader = dict(
     num_workers=0, pin_memory=False, dataset=dict(dataset=dict(pipeline=_base_.test_pipeline))
 )
 
-# At 1e-3 the pooled features become nearly the same for every picture, and fine-tune badly.
+# At 1e-3 the pooled features become nearly the same for every image, and fine-tune badly.
 optim_wrapper = dict(optimizer=dict(lr=3e-4))
 param_scheduler = [
     dict(type="LinearLR", start_factor=0.01, end=50, by_epoch=False),

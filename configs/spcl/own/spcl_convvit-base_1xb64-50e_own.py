@@ -1,4 +1,4 @@
-# Unsupervised, from a ConvMAE backbone that was pre-trained on your own unlabelled pictures.
+# Unsupervised, from a ConvMAE backbone that was pre-trained on your own unlabelled images.
 _base_ = "spcl_r50_1xb64-50e_own.py"
 
 custom_imports = dict(imports=["mmext_spcl.plugin", "mmext_mrmae.plugin"])

@@ -1,4 +1,4 @@
-# SVF on a ConvMAE backbone that was pre-trained on your own unlabelled pictures.
+# SVF on a ConvMAE backbone that was pre-trained on your own unlabelled images.
 _base_ = [
     "../../_base_/models/svf_ridge.py",
     "../../_base_/datasets/own_masks.py",

@@ -1,4 +1,4 @@
-# SVF on the tiny ConvMAE that was pre-trained on your own pictures, sized for a CPU.
+# SVF on the tiny ConvMAE that was pre-trained on your own images, sized for a CPU.
 _base_ = "svf_ridge_convvit-base_1xb8-50e_own.py"
 
 checkpoint = "work_dirs/mrmae_convvit-tiny_1xb16-15e_folder"

@@ -1,4 +1,4 @@
-"""A picture of what the student saw and what it restored."""
+"""A figure of what the student saw and what it restored."""
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ _HEADER = 16
 
 @torch.no_grad()
 def draw_pretext(task: PretextTask, encoder: ConvViT, images: Tensor) -> np.ndarray:
-    """Return an RGB picture with one row per image.
+    """Return an RGB figure with one row per image.
 
     The columns are the input, its visible patches, the teachers' attention and the
     reconstruction, as far as the task has them. The model predicts normalised patches, so each

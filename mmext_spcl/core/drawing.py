@@ -1,4 +1,4 @@
-"""Pictures of ranked results, and of how clustering went."""
+"""Figures of ranked results, and of how clustering went."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING

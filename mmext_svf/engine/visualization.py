@@ -1,4 +1,4 @@
-"""Hooks that save pictures."""
+"""Hooks that save figures."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,7 +14,7 @@ from mmseg.structures import SegDataSample
 from mmext.data.images import Rendering, read_image
 from mmext.data.masks import IGNORE
 from mmext.engine.wrapping import bare_model
-from mmext_svf.core.pictures import draw_episode, plot_singular_values
+from mmext_svf.core.figures import draw_episode, plot_singular_values
 from mmext_svf.core.tuning import singular_values
 
 
@@ -41,17 +41,17 @@ class EpisodeVisualizationHook(Hook):
             if not self.draw or sample.episode % self.interval:
                 continue
             with getattr(runner.test_dataloader.dataset, "rendering", Rendering()).applied():
-                picture = picture_of(
+                image = draw_sample(
                     sample, *(data_batch["inputs"][k][i] for k in ("supports", "support_masks"))
                 )
             name = Path(sample.img_path).stem
             if self.show:
-                runner.visualizer.show(picture, name, self.wait_time)
+                runner.visualizer.show(image, name, self.wait_time)
             else:
-                runner.visualizer.add_image(name, picture, sample.episode)
+                runner.visualizer.add_image(name, image, sample.episode)
 
 
-def picture_of(sample: SegDataSample, supports: Any, masks: Any) -> np.ndarray:
+def draw_sample(sample: SegDataSample, supports: Any, masks: Any) -> np.ndarray:
     """Draw a predicted sample beside its (K, 3, H, W) BGR supports and their masks."""
     unpadded = []
     for image, mask in zip(supports.permute(0, 2, 3, 1).numpy(), masks.numpy(), strict=True):

@@ -1,4 +1,4 @@
-"""Pictures of an episode, and of how the singular values changed."""
+"""Figures of an episode, and of how the singular values changed."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
