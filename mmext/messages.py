@@ -30,3 +30,9 @@ def first_line(error: BaseException) -> str:
     """Shorten an error to a reason that fits into a sentence. A compiler's run over many lines."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [repr(error)]
     return " ".join(lines[: 1 + lines[0].endswith(":")])
+
+
+def check_version(version: int, newest: int, source: object) -> None:
+    """Refuse what a later release has stored."""
+    if version > newest:
+        raise ValueError(f"{source} has format version {version}. Upgrade mmext.")

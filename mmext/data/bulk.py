@@ -9,9 +9,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
-from tqdm import tqdm
-
 from mmext.io.writing import written_whole
+from mmext.progress import with_progress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,7 +22,7 @@ def in_threads(
     """``map`` in at most ``most`` threads, with a progress bar once it takes long."""
     with ThreadPoolExecutor(min(os.cpu_count() or 1, most)) as pool:
         results = pool.map(function, items)
-        yield from tqdm(results, title, len(items), delay=5, leave=False, disable=None)
+        yield from with_progress(results, title, len(items))
 
 
 def cache_file(name: str) -> Path:

@@ -7,11 +7,11 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-from tqdm import tqdm
 
 from mmext.data.bulk import in_threads
 from mmext.data.images import Rendering, Source, is_path, is_wide, read_image, wide_counts
 from mmext.data.value_ranges import ValueRange, continued_range, used_range
+from mmext.progress import with_progress
 
 Item = TypeVar("Item")
 
@@ -91,7 +91,7 @@ def _count(sources: Sequence[Source]) -> np.ndarray | None:
     paths = {os.fspath(source) for source in sources if is_path(source)}
     candidates = sorted(path for path in paths if path.lower().endswith(_MAY_BE_WIDE))
     candidates += [source for source in sources if not is_path(source)]
-    headers = tqdm(candidates, "Reading bit depths", delay=5, leave=False, disable=None)
+    headers = with_progress(candidates, "Reading bit depths")
     wide = [source for source in headers if _unless_bad(is_wide, source)]
     sample = wide[:: len(wide) // _MOST_DECODED + 1]
     total = None

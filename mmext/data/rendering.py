@@ -10,6 +10,7 @@ from mmext.data.reader import measured
 from mmext.data.value_ranges import FULL, ValueRange
 from mmext.io.checkpoints import meta_of
 from mmext.io.record import RENDERING_KEY
+from mmext.messages import check_version
 
 FORMAT_VERSION = 1
 OPTIONS = tuple(field.name for field in fields(Rendering))
@@ -32,10 +33,7 @@ class RunRendering:
     def of(cls, options: Mapping[str, Any], checkpoint: Any = None) -> "RunRendering":
         """Take what ``options`` leave open from the checkpoint, if it records a rendering."""
         stored = meta_of(checkpoint).get(RENDERING_KEY, {})
-        if stored.get("version", FORMAT_VERSION) > FORMAT_VERSION:
-            raise ValueError(
-                f"The checkpoint has format version {stored['version']}. Upgrade mmext."
-            )
+        check_version(stored.get("version", FORMAT_VERSION), FORMAT_VERSION, "The checkpoint")
         chosen = {**stored, **{key: options[key] for key in OPTIONS if key in options}}
         given = Rendering(**{key: chosen[key] for key in OPTIONS if key in chosen})
         trained = None if "value_range" in options else stored.get("trained")

@@ -1,6 +1,5 @@
 """What the inferencers share: a model from a checkpoint alone, and images in batches."""
 
-from mmext.cores import in_order
 from mmext.inference.building import Builder
 from mmext.inference.devices import Replica
 from mmext.inference.inferencer import Inferencer, open_inferencer
@@ -12,7 +11,6 @@ __all__ = [
     "Inferencer",
     "Inputs",
     "Replica",
-    "in_order",
     "list_inputs",
     "list_pictures",
     "open_inferencer",

@@ -22,7 +22,7 @@ from mmext.inference.devices import (
     spare_gpus,
 )
 from mmext.inference.streaming import Stream
-from mmext.io.checkpoints import StrPath, meta_of, read_checkpoint, trusting
+from mmext.io.checkpoints import StrPath, dataset_meta_of, read_checkpoint, trusting
 from mmext.io.stored_settings import carried_config, inference_settings
 from mmext.io.weights import init_training_free, load_weights, weights_of
 from mmext.messages import StackError
@@ -76,7 +76,7 @@ class Inferencer:
         with trusting(trusted):
             if checkpoint is None:
                 checkpoint = {} if weights is None else read_checkpoint(weights)
-            self.classes = meta_of(checkpoint).get("dataset_meta", {}).get("classes")
+            self.classes: Any = dataset_meta_of(checkpoint).get("classes")
             declared = (self.scope, self.plain_types, trusted or bool(config) or weights is None)
             reason = f"{config} is a config file"
             if not config:

@@ -44,7 +44,7 @@ class Resize:
         return dict(img=np.array(Image.fromarray(image).resize(size, how)))
 
     def _size(self, height: int, width: int) -> tuple[int, int]:
-        return _pair(self.scale)
+        return pair(self.scale)
 
 
 class ResizeEdge(Resize):
@@ -65,7 +65,7 @@ class CenterCrop:
     crop_size: Any
 
     def __call__(self, sample: Sample) -> Sample:
-        image, (width, height) = sample["img"], _pair(self.crop_size)
+        image, (width, height) = sample["img"], pair(self.crop_size)
         top, left = (max(round(n / 2), 0) for n in np.subtract(image.shape[:2], (height, width)))
         return dict(img=image[top : top + height, left : left + width])
 
@@ -103,5 +103,5 @@ class Normaliser(nn.Module):
         return dict(inputs=self.normalise(batch["inputs"]))
 
 
-def _pair(size: Any) -> tuple[int, int]:
+def pair(size: Any) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else (size[0], size[1])

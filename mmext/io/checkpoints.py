@@ -19,6 +19,7 @@ from mmext.io.config_text import parse_config
 from mmext.io.hub import DamagedError, read_download
 from mmext.io.unpickling import UnsafeError, restricted_load
 from mmext.io.writing import new_file, written_whole
+from mmext.messages import check_version
 
 StrPath = str | os.PathLike[str]
 
@@ -109,8 +110,7 @@ def _read_file(path: Path) -> Any:
         raise
     except Exception as error:  # arbitrary bytes make an unpickler raise nearly anything
         raise DamagedError(f"Cannot read {path}: it is damaged, or is no checkpoint.") from error
-    if (version := checkpoint["meta"].get("version", EXPORT_VERSION)) > EXPORT_VERSION:
-        raise ValueError(f"{path} has format version {version}. Upgrade mmext.")
+    check_version(checkpoint["meta"].get("version", EXPORT_VERSION), EXPORT_VERSION, path)
     return checkpoint
 
 
@@ -123,6 +123,11 @@ def stored_config(checkpoint: Any) -> dict[str, Any]:
 def meta_of(checkpoint: Any) -> Mapping[str, Any]:
     meta = checkpoint.get("meta") if isinstance(checkpoint, Mapping) else None
     return meta if isinstance(meta, Mapping) else {}
+
+
+def dataset_meta_of(checkpoint: Any) -> dict[str, Any]:
+    """Return what a checkpoint records of its training data, such as the ``classes``."""
+    return meta_of(checkpoint).get("dataset_meta", {})
 
 
 def is_finished(checkpoint: Mapping[str, Any]) -> bool:

@@ -16,9 +16,10 @@ from torch import Tensor
 
 from mmext.config.sections import sections
 from mmext.io import record
-from mmext.io.checkpoints import meta_of, read_checkpoint, write_export
+from mmext.io.checkpoints import dataset_meta_of, meta_of, read_checkpoint, write_export
 from mmext.io.stored_settings import carried_config, inference_settings
 from mmext.io.weights import under_prefix, weights_entry, weights_of
+from mmext.io.writing import check_absent
 from mmext.messages import name_some
 
 _CLASS_KEYS = ("classes", "base_classes", "novel_classes", "novel_images")
@@ -48,8 +49,7 @@ def convert(source: Path, target: Path, plugins: Iterable[str], **options: Any) 
     """
     if target.suffix != ".safetensors":
         raise ValueError(f"The result's name must end in .safetensors; got {target}.")
-    if target.exists():
-        raise FileExistsError(f"{target} exists. Delete it or choose another name.")
+    check_absent(target)
     checkpoint = read_checkpoint(source)
     state = weights_of(checkpoint, source)
     converters = [import_module(f"{plugin}.core.conversion") for plugin in plugins]
@@ -73,7 +73,7 @@ def convert(source: Path, target: Path, plugins: Iterable[str], **options: Any) 
 def _shareable(checkpoint: Mapping[str, Any], extra: Mapping[str, str]) -> dict[str, Any]:
     """Keep the class names and what inference needs of the config, without the owner's paths."""
     meta = checkpoint["meta"]
-    classes = {k: v for k, v in meta.get("dataset_meta", {}).items() if k in _CLASS_KEYS}
+    classes = {k: v for k, v in dataset_meta_of(checkpoint).items() if k in _CLASS_KEYS}
     settings = None
     if meta.get("cfg") or meta.get("inference"):
         settings = inference_settings(carried_config(checkpoint, extra), extra)

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from mmext.compat import TRACING_EXPORTER
-from mmext.io.writing import new_file
+from mmext.io.writing import check_absent, new_file
 from mmext.messages import StackError
 
 FORMAT_VERSION = 1
@@ -41,8 +41,7 @@ def export_onnx(
     import onnx
     import onnxruntime
 
-    if path.exists():
-        raise FileExistsError(f"{path} exists. Delete it or choose another name.")
+    check_absent(path)
     with io.BytesIO() as file, warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")  # about sizes that become constants, which is intended
         torch.onnx.export(

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from mmext.io.checkpoints import meta_of
+from mmext.messages import check_version
 
 KEY = "mmext"
 """The record's entry in a checkpoint's ``meta``."""
@@ -15,6 +16,5 @@ RENDERING_KEY = "rendering"
 def record_of(checkpoint: Any) -> Mapping[str, Any]:
     """Return nothing for a checkpoint from before there were records."""
     record = meta_of(checkpoint).get(KEY, {})
-    if record.get("version", FORMAT_VERSION) > FORMAT_VERSION:
-        raise ValueError(f"The checkpoint has format version {record['version']}. Upgrade mmext.")
+    check_version(record.get("version", FORMAT_VERSION), FORMAT_VERSION, "The checkpoint")
     return record

@@ -37,6 +37,11 @@ def locked(folder: str | os.PathLike[str]) -> Iterator[None]:
         yield
 
 
+def check_absent(path: Path) -> None:
+    if path.exists():
+        raise FileExistsError(f"{path} exists. Delete it or choose another name.")
+
+
 @contextmanager
 def new_file(path: Path) -> Iterator[Path]:
     """``written_whole`` for a file that must not exist, even if two jobs set out to write it."""
@@ -44,8 +49,7 @@ def new_file(path: Path) -> Iterator[Path]:
     lock = path.resolve().with_name(f".{path.name}.lock")
     with _holding(lock, path):
         try:
-            if path.exists():
-                raise FileExistsError(f"{path} exists. Delete it or choose another name.")
+            check_absent(path)
             with written_whole(path) as partial:
                 yield partial
         finally:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mmext_svf.core.features import resized
 from mmext_svf.core.matcher import Matcher
-from mmext_svf.core.outlines import in_boxes, like_point
+from mmext_svf.core.outlines import LEAST_FILL, in_boxes, like_point
 from mmext_svf.core.sam import Sam
 from mmext_svf.core.tiles import Region
 
@@ -19,7 +19,6 @@ TOOLS = ("box", "click", "brush", "outline")
 
 _LEAST_BOX = 3  # pixels
 _SMALL_BOX = 4  # an object this many times smaller than the image is sought in a crop
-_LEAST_FILL = 0.15  # of a box
 
 
 @dataclass(frozen=True)
@@ -130,7 +129,7 @@ def _object_in(image: np.ndarray, box: Region, finder: Finder) -> np.ndarray:
         image = image[:, columns.start - left : columns.stop + margin]
         box = np.s_[top : top + height, left : left + width]
     found = finder.in_box(image, box)[box]
-    return found if found.mean() >= _LEAST_FILL else np.ones_like(found)
+    return found if found.mean() >= LEAST_FILL else np.ones_like(found)
 
 
 def _region_at(mask: np.ndarray, x: int, y: int) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The classes and labels of a folder, in one COCO file that every edit replaces whole."""
 
 import json
-import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -10,12 +9,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mmext.data.annotations import shapes
-from mmext.data.annotations.objects import IGNORED, class_name, parsing
+from mmext.data.annotations.objects import IGNORED, class_name, parsing, spelling
 from mmext.data.digests import file_digests
 from mmext.data.legends import is_background
 from mmext.data.masks import IGNORE
 from mmext.data.results import relative_path
 from mmext.io.writing import written_whole
+from mmext.messages import check_version
 from mmext_svf.core.drawing import THRESHOLD
 
 FORMAT_VERSION = 1
@@ -179,8 +179,7 @@ class Project:
         with parsing(self.file):
             content = json.loads(self.file.read_bytes())
             own = content["info"][_KEY]
-            if own["version"] > FORMAT_VERSION:
-                raise ValueError(f"it has format version {own['version']}. Upgrade mmext")
+            check_version(own["version"], FORMAT_VERSION, "it")
             classes = tuple(row["name"] for row in content["categories"])
             parts = (_from_coco(part, own["folder"]) for part in (content, own["set_aside"]))
             self.labels, self.threshold = Labels(classes, *parts), float(own["threshold"])
@@ -202,13 +201,9 @@ def _new_name(text: str, others: Collection[str]) -> str:
         raise ValueError(f"'{name}' cannot be a class. Whatever you leave unmarked is background.")
     if len(name) > _LONGEST_NAME:
         raise ValueError(f"A class's name has at most {_LONGEST_NAME} characters.")
-    if alike := [other for other in others if _spelling(other) == _spelling(name)]:
+    if alike := [other for other in others if spelling(other) == spelling(name)]:
         raise ValueError(f"There is already a class '{alike[0]}'.")
     return name
-
-
-def _spelling(name: str) -> str:
-    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
 
 
 def _as_coco(classes: Sequence[str], labels: Mapping[str, Label], folder: str) -> dict[str, Any]:

@@ -20,7 +20,7 @@ from mmext_mrmae import BACKBONES
 from mmext_mrmae.core.classifier import DEFAULT_PREPROCESSOR, Classifier, LinearHead, MeanNormNeck
 from mmext_mrmae.core.clip_teacher import ClipTeacher
 from mmext_mrmae.core.drawing import draw_panels, pretext_panels
-from mmext_mrmae.core.masking import Mask
+from mmext_mrmae.core.masking import Mask, selection_scores
 from mmext_mrmae.core.pretext import PretextOutput, PretextTask
 from mmext_mrmae.core.timm_teacher import TimmTeacher
 
@@ -214,7 +214,7 @@ def _run_task(model: Any, images: Tensor, seed: int) -> PretextOutput:
 
     output = run(draws.expand(len(images), -1))
     if task.selection == "sample" and output.attention is not None:
-        return run(output.attention / -draws.log())  # the race of selection_scores
+        return run(selection_scores(output.attention, task.selection, -draws.log()))
     return output
 
 

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from mmext.cores import in_order
 from mmext.data.results import new_results, output_names
-from mmext.inference import in_order, list_pictures
+from mmext.inference import list_pictures
 from mmext_mrmae.apis.inferencers import ReconstructionInferencer
 
 

@@ -103,12 +103,16 @@ class Mask:
         return framed[image, self.visible // columns, self.visible % columns].flatten(0, 1)
 
 
-def selection_scores(attention: Tensor, selection: str) -> Tensor:
-    """Turn (N, patches) teacher attention into scores whose highest are to stay visible."""
+def selection_scores(attention: Tensor, selection: str, times: Tensor | None = None) -> Tensor:
+    """Turn (N, patches) teacher attention into scores whose highest are to stay visible.
+
+    Args:
+        times: A draw from the exponential distribution for each patch. Default: new ones.
+    """
     if selection == "top":
         return attention
     # Exponential race: the top k are a draw without replacement, in proportion to attention.
-    return attention / torch.empty_like(attention).exponential_()
+    return attention / (torch.empty_like(attention).exponential_() if times is None else times)
 
 
 def take(tokens: Tensor, index: Tensor) -> Tensor:

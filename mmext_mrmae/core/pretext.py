@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from mmext.backbones.base import IMAGENET_MEAN, IMAGENET_STD
 from mmext_mrmae.core.arch import Arch
 from mmext_mrmae.core.decoder import Decoder, StageFusion
 from mmext_mrmae.core.encoder import ConvViT
@@ -16,9 +17,6 @@ from mmext_mrmae.core.losses import reconstruction_loss
 from mmext_mrmae.core.masking import SELECTIONS, Mask, selection_scores, take, take_patches
 from mmext_mrmae.core.mimic import MIMIC_LOSSES, MimicHead
 from mmext_mrmae.core.teacher import Teacher
-
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 class PretextOutput(NamedTuple):

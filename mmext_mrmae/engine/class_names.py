@@ -6,7 +6,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import Runner
 from mmpretrain.registry import HOOKS
 
-from mmext.io.checkpoints import meta_of
+from mmext.io.checkpoints import dataset_meta_of
 
 
 @HOOKS.register_module()
@@ -22,7 +22,7 @@ class ClassNamesGuard(Hook):
         self._trained_on: tuple[str, ...] | None = None
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        self._trained_on = meta_of(checkpoint).get("dataset_meta", {}).get("classes")
+        self._trained_on = dataset_meta_of(checkpoint).get("classes")
 
     def before_train(self, runner: Runner) -> None:
         if runner.iter > 0:

@@ -7,6 +7,8 @@ from mmengine.hooks import Hook
 from mmengine.registry import HOOKS
 from mmengine.runner import Runner
 
+from mmext.io.checkpoints import dataset_meta_of
+
 
 @HOOKS.register_module()
 class AnnotationGuard(Hook):
@@ -22,7 +24,7 @@ class AnnotationGuard(Hook):
         self._trained_on: Sequence[str] = ()
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        self._trained_on = checkpoint.get("meta", {}).get("dataset_meta", {}).get("classes") or ()
+        self._trained_on = dataset_meta_of(checkpoint).get("classes") or ()
 
     def before_train(self, runner: Runner) -> None:
         train = runner.train_dataloader.dataset

@@ -30,11 +30,11 @@ from mmext_spcl.core.embedder import Embedder
 from mmext_spcl.core.memory import ClusterMemory, HybridMemory, UnifiedContrastiveLoss
 from mmext_spcl.core.network import BACKBONES, EmbeddingNeck
 from mmext_spcl.core.size import carry_size
+from mmext_spcl.core.whitening import MOST_WHITENED_ON
 
 Ranking = list[tuple[Key, float]]
 """Gallery crops with their cosine similarity, the nearest first."""
 
-_MOST_WHITENED_ON = 5000
 _PLAIN_TYPES = dict(
     BACKBONES,
     ClusterMemory=ClusterMemory,
@@ -105,7 +105,7 @@ class ReIDInferencer(Inferencer):
         """
         if not self.needs_whitening:
             raise ValueError("Only an untrained model is whitened on crops. Leave them out.")
-        items = evenly(list_crops(inputs), _MOST_WHITENED_ON)
+        items = evenly(list_crops(inputs), MOST_WHITENED_ON)
         return self._fitted(items, reader or self.reader(items, skips=True))[0]
 
     def whitened_features(self, inputs: Inputs, reader: Reader | None = None) -> Tensor:

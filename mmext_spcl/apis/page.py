@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from mmext.cores import in_order
 from mmext.data.crops import Crop
-from mmext.inference import in_order
 from mmext_spcl.apis.inputs import evenly
 from mmext_spcl.core.drawing import thumbnail
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from mmext.cores import in_order
 from mmext.data.crops import Crop, concurrent_tracklets, read_crops, write_videos
 from mmext.data.reader import Reader
 from mmext.data.results import FORMAT_VERSION, new_results, relative_path, write_csv
-from mmext.inference import in_order
 from mmext_spcl.apis.inferencer import ReIDInferencer
 from mmext_spcl.apis.inputs import cutting
 from mmext_spcl.apis.page import write_cluster_page, write_search_page

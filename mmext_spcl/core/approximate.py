@@ -7,7 +7,8 @@ import numpy as np
 from torch import Tensor
 
 from mmext.messages import StackError
-from mmext_spcl.core.neighbours import nearest_neighbours, with_progress
+from mmext.progress import with_progress
+from mmext_spcl.core.neighbours import nearest_neighbours
 
 _EXACT_BELOW = 10_000
 _PROBED_LISTS = 16

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from mmext_spcl.core.neighbours import dots, lowest_of_each, with_progress
+from mmext.progress import with_progress
+from mmext_spcl.core.neighbours import dots, lowest_of_each
 from mmext_spcl.core.parallel import bands_of, by_rows, compiled, in_parallel, stacked
 from mmext_spcl.core.reciprocal import Neighbourhoods
 

@@ -1,28 +1,20 @@
 """Exact nearest neighbours among unit vectors, in blocks."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from mmext.kernels import linear, uses_gpu_forms
+from mmext.progress import with_progress
 from mmext_spcl.core.blocks import row_blocks
 from mmext_spcl.core.parallel import bands_of, compiled, in_parallel
-
-T = TypeVar("T")
 
 Labels = Tensor | np.ndarray | Sequence[int]
 Search = Callable[..., np.ndarray]
 """A function like ``nearest_neighbours``."""
-
-
-def with_progress(steps: Iterable[T], title: str) -> Iterable[T]:
-    """Show a progress bar once the steps have taken a few seconds."""
-    return tqdm(steps, title, delay=5, mininterval=2, leave=False, disable=None)
 
 
 def lowest_of_each(keys: np.ndarray, count: int, values: np.ndarray) -> np.ndarray:

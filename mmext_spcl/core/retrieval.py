@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from mmext.progress import with_progress
 from mmext_spcl.core.blocks import row_blocks
 from mmext_spcl.core.copies import thin_copies
 from mmext_spcl.core.jaccard import Index, encode
@@ -13,7 +14,6 @@ from mmext_spcl.core.neighbours import (
     nearest_neighbours,
     one_per_row,
     unit_rows,
-    with_progress,
 )
 from mmext_spcl.core.reciprocal import k_reciprocal
 

@@ -5,6 +5,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+MOST_WHITENED_ON = 5000
+"""Crops. Of more, a sample is enough for an untrained model."""
 _FLOOR = 0.05  # of the mean variance: directions below it are not stretched further
 _PRIOR = 8  # crops. With about as few, little is stretched
 

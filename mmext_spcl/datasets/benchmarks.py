@@ -9,6 +9,7 @@ from mmdet.registry import DATASETS
 
 from mmext.data.crops import Crop
 from mmext.data.files import find_images
+from mmext.data.text_files import read_text
 from mmext_spcl.core.retrieval import JUNK
 from mmext_spcl.datasets.base import RetrievalDataset, parse_name
 
@@ -129,7 +130,7 @@ class VehicleID(_Benchmark):
 
 def _read_list(file: Path, folder: Path, suffix: str = "") -> list[tuple[Path, int]]:
     entries = []
-    for number, line in enumerate(file.read_text("utf-8-sig").splitlines(), 1):
+    for number, line in enumerate(read_text(file).splitlines(), 1):
         if not line.strip():
             continue
         match = re.fullmatch(r"(.+?)\s+(\d+)", line.strip())

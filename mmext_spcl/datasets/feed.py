@@ -19,7 +19,7 @@ from mmext.engine.feeds import (
     with_pipeline,
 )
 from mmext.engine.transforms import LoadPicture, blank_image
-from mmext_spcl.core.neighbours import with_progress
+from mmext.progress import with_progress
 from mmext_spcl.datasets.cutting import LoadCrop
 from mmext_spcl.datasets.domains import SpCLDataset
 from mmext_spcl.datasets.transforms import PackReIDImage, ReIDRandomErasing, reid_fields

@@ -11,9 +11,8 @@ from torch import Tensor
 from mmext.engine.data import build_dataset
 from mmext.engine.ranks import on_every_rank
 from mmext.engine.wrapping import bare_model
+from mmext_spcl.core.whitening import MOST_WHITENED_ON
 from mmext_spcl.engine.features import image_batches, preprocessed
-
-_MOST_WHITENED = 5000
 
 
 @torch.no_grad()
@@ -34,7 +33,7 @@ def whiten_untrained(runner: Runner) -> None:
             dataset = on_every_rank(lambda: build_dataset(runner.rendered(settings)))
             first = len(dataset.source) if len(dataset.target) else 0
             rows, split = range(first, len(dataset)), "training"
-    model, rows = bare_model(runner), rows[:: -(-len(rows) // _MOST_WHITENED)]
+    model, rows = bare_model(runner), rows[:: -(-len(rows) // MOST_WHITENED_ON)]
     batches = image_batches(dataset, rows, runner.test_dataloader)
     model.blend.whitening.fit(embed_batches(model, model.plain, batches))
     runner.logger.info(f"Scoring the untrained backbone, whitened on {len(rows)} {split} crops.")

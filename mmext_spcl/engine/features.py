@@ -11,7 +11,8 @@ from torch import Tensor
 from torch.utils.data import DataLoader, default_collate
 
 from mmext.inference.devices import in_precision
-from mmext_spcl.core.neighbours import Search, with_progress
+from mmext.progress import with_progress
+from mmext_spcl.core.neighbours import Search
 from mmext_spcl.core.norms import source_domain
 from mmext_spcl.datasets import SpCLDataset
 from mmext_spcl.models import SpCL

@@ -23,13 +23,12 @@ from mmext_svf.core.fitting.fit import Outcome, Trial, fit_model
 from mmext_svf.core.fitting.folds import FOLDS
 from mmext_svf.core.fitting.network import LayeredViT
 from mmext_svf.core.fitting.validation import class_iou, mean_iou
-from mmext_svf.core.matcher import SIZE
+from mmext_svf.core.matcher import LEAST_SIZE, SIZE
 from mmext_svf.core.supports import Support
 
 BACKBONE = "vit_small_patch14_reg4_dinov2.lvd142m"
 STEPS = 48
 
-_LEAST_SIZE = 32
 _READING = ("crowds", "foreground", "format", "skip_invalid")
 
 
@@ -164,8 +163,8 @@ def _check(path: Path, size: int, tile: int | None, steps: int, options: dict[st
         raise ValueError(
             f"There is no option {unknown[0]}. They are {', '.join(_READING + OPTIONS)}."
         )
-    if min(size, tile or size) < _LEAST_SIZE:
-        raise ValueError(f"size and tile are at least {_LEAST_SIZE} pixels; got {size} and {tile}.")
+    if min(size, tile or size) < LEAST_SIZE:
+        raise ValueError(f"size and tile are at least {LEAST_SIZE} pixels; got {size} and {tile}.")
     if steps < 0:
         raise ValueError(f"steps cannot be negative; got {steps}.")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -17,26 +17,27 @@ from mmext.data.images import Source
 from mmext.data.reader import Reader
 from mmext.inference import Builder, Inferencer, Inputs, Replica, list_inputs, with_gaps
 from mmext.inference.devices import DeviceNames
+from mmext.inference.preprocessing import pair
 from mmext.io.checkpoints import StrPath
 from mmext.io.config_text import parse_config
 from mmext.io.onnx import Normalised, export_onnx
 from mmext.io.shipped import CONFIGS
 from mmext.io.stored_settings import as_config
 from mmext.io.weights import under_prefix
-from mmext.messages import name_some
+from mmext.messages import check_version, name_some
 from mmext_svf.apis.supports import GivenSupports, SupportSet
 from mmext_svf.core.backbones import BACKBONES
 from mmext_svf.core.base_learner import BaseLearner
-from mmext_svf.core.canvas import Canvas, EpisodeNormaliser, pair
+from mmext_svf.core.canvas import Canvas, EpisodeNormaliser
 from mmext_svf.core.checkpoint import from_authors, merge_factors
 from mmext_svf.core.drawing import THRESHOLD, Refiner, Segmentation, draw
 from mmext_svf.core.features import Encoder
 from mmext_svf.core.fitting.exporting import export_fitted
 from mmext_svf.core.fitting.head import Head
-from mmext_svf.core.fitting.model import FittedPredictor, FittedSegmentor, check_format, refiner
+from mmext_svf.core.fitting.model import FORMAT_VERSION, FittedPredictor, FittedSegmentor, refiner
 from mmext_svf.core.fitting.network import LayeredViT
 from mmext_svf.core.heads import BAM, Baseline, PFENet
-from mmext_svf.core.matcher import SIZE, Matcher
+from mmext_svf.core.matcher import LEAST_SIZE, SIZE, Matcher
 from mmext_svf.core.matching import AveragePool, resize
 from mmext_svf.core.predictor import EmptyMask, Predictor
 from mmext_svf.core.reference import Reference
@@ -49,7 +50,6 @@ from mmext_svf.core.tuning import prepare_tuning
 
 TRAINING_FREE = CONFIGS / "svf/own/ridge_dinov2-s_own.py"
 
-_LEAST_SIZE = 32
 _GPU_BATCH = 16
 _NOTED_DOUBT = 2
 
@@ -116,8 +116,8 @@ class FewShotInferencer(Inferencer):
         matches = weights is None and not config and not sets_head
         if backbone and not matches:
             raise ValueError("Weights, a config or a head's options come with their own backbone.")
-        if size is not None and size < _LEAST_SIZE:
-            raise ValueError(f"size is in pixels, and must be at least {_LEAST_SIZE}; got {size}.")
+        if size is not None and size < LEAST_SIZE:
+            raise ValueError(f"size is in pixels, and must be at least {LEAST_SIZE}; got {size}.")
         if backbone and Path(backbone).expanduser().exists():
             weights, backbone = Path(backbone).expanduser(), None
         self._backbone_name, self._matching_size = backbone, 0
@@ -197,8 +197,8 @@ class FewShotInferencer(Inferencer):
         """``stream`` what ``finish`` makes of each position, image and result, in any thread."""
         if not 0 <= threshold <= 1:
             raise ValueError(f"threshold must be from 0 to 1; got {threshold}.")
-        if tile and tile < _LEAST_SIZE:
-            raise ValueError(f"tile is in pixels: 0, or at least {_LEAST_SIZE}; got {tile}.")
+        if tile and tile < LEAST_SIZE:
+            raise ValueError(f"tile is in pixels: 0, or at least {LEAST_SIZE}; got {tile}.")
         classes = self._learn(supports, reader, tile)
         as_tested = not (self._matching_size or self._is_fitted or self._sam or tile)
         refine = self._refiner
@@ -252,7 +252,7 @@ class FewShotInferencer(Inferencer):
         if weights is not None:
             cfg = super()._config(weights, checkpoint)
             if cfg["model"]["type"] == "FittedSegmentor":
-                check_format(cfg["model"].pop("version"), weights)
+                check_version(cfg["model"].pop("version"), FORMAT_VERSION, weights)
                 cfg |= dict(size=cfg["model"]["size"], linked=dict(size=cfg["model"]["size"]))
             return cfg
         own = parse_config(Path(TRAINING_FREE).read_text())  # its bases only describe data sets

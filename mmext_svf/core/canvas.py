@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from mmext.data.masks import IGNORE
-from mmext.inference.preprocessing import Normaliser
+from mmext.inference.preprocessing import Normaliser, pair
 from mmext_svf.core.matching import resize
 
 MEAN_BGR = (104, 116, 124)
@@ -81,10 +81,6 @@ def off_canvas(
     if authors_protocol:
         return resize(planes, [max(size)] * 2)[..., : size[0], : size[1]]
     return F.interpolate(planes[..., : content[0], : content[1]], tuple(size), mode="bilinear")
-
-
-def pair(size: Size) -> tuple[int, int]:
-    return (size, size) if isinstance(size, int) else (size[0], size[1])
 
 
 def scale(results: Sample, height: int, width: int, as_authors: bool = False) -> Sample:

@@ -9,20 +9,21 @@ from statistics import median
 
 import numpy as np
 from torch import Tensor
-from tqdm import tqdm
 
 from mmext.data.masks import IGNORE
+from mmext.progress import with_progress
 from mmext_svf.core.concepts import Concept, Example, learn, score
 from mmext_svf.core.drawing import THRESHOLD, Refiner, Scores, Segmentation, Survey, draw
 from mmext_svf.core.edges import follow_colours
 from mmext_svf.core.features import Encoder, cell_side
-from mmext_svf.core.outlines import in_boxes
+from mmext_svf.core.outlines import LEAST_FILL, in_boxes
 from mmext_svf.core.predictor import EmptyMask
 from mmext_svf.core.reference import Reference
 from mmext_svf.core.supports import Support, classes_in, largest_share, thickness
 from mmext_svf.core.tiles import LEAST_ZOOM, Region, cut, side_of
 
 SIZE = 420
+LEAST_SIZE = 32  # pixels, of an input or a tile
 
 _SUPPORT_DETAIL = 1.6  # a support is encoded once, so below SIZE it keeps more detail than queries
 _LEAST_TILE = 512  # pixels; smaller ones cost time and show no more detail
@@ -30,7 +31,6 @@ _TILE_SLACK = 1.25  # objects are still found when they are smaller by this much
 _CELLS_ACROSS = 2.5  # an object should be this thick
 _TILES_PER_CLASS = 4  # of one support
 _CLEARLY_SEEN = 0.03  # of an image
-_LEAST_FILL = 0.15  # of a box
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Matcher:
         scales = self._scales(supports, count)
         tile = min(side for side, _ in scales) if tile is None else tile
         examples = defaultdict(list)
-        for support in tqdm(supports, "Supports", delay=2, leave=False, disable=None):
+        for support in with_progress(supports, "Supports", delay=2):
             for label, example in self.examples(support, count, tile):
                 examples[label].append(example)
         return [
@@ -154,7 +154,7 @@ class Matcher:
             for label in classes_in(part) if support.boxed else ():
                 filled = part == label
                 kept = self._outlined(image[region], features, filled)
-                if kept.sum() >= _LEAST_FILL * filled.sum():
+                if kept.sum() >= LEAST_FILL * filled.sum():
                     part[filled & ~kept] = IGNORE
             yield features, part
 

@@ -12,6 +12,8 @@ from mmext_svf.core.drawing import Survey, draw
 from mmext_svf.core.features import cells_of, resized
 from mmext_svf.core.reference import Reference, directed
 
+LEAST_FILL = 0.15
+"""An object that is found to fill less of its box is not believed."""
 _LIKE, _UNLIKE = 0.6, 0.15  # the cosines with a chosen cell of its object, and of the rest
 
 

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from mmext.io.checkpoints import StrPath, meta_of, read_checkpoint, write_export
 from mmext.io.weights import WeightMismatchError, read_weights, under_prefix, weights_of
-from mmext.messages import name_some
+from mmext.messages import check_version, name_some
 from mmext_svf.core.factors import Stored, compose, split_state
 
 FORMAT_VERSION = 1
@@ -58,8 +58,7 @@ def load_svf(module: nn.Module, path: StrPath) -> None:
     meta = meta_of(file)
     if "svf" not in meta:
         raise ValueError(f"{path} was not written by save_svf.")
-    if meta["svf"] != FORMAT_VERSION:
-        raise ValueError(f"{path} has format version {meta['svf']}. Upgrade mmext.")
+    check_version(meta["svf"], FORMAT_VERSION, path)
     plain, factored = split_state(_state_of(module))
     tensors, base = file["state_dict"], meta["base"]
     if under_prefix(tensors, "backbone.") and not any(n.startswith("backbone.") for n in factored):

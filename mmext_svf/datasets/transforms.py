@@ -6,7 +6,8 @@ from mmcv.transforms import BaseTransform
 from mmseg.registry import TRANSFORMS
 
 from mmext.data.masks import IGNORE
-from mmext_svf.core.canvas import MEAN_BGR, Canvas, Sample, Size, pad, pair, scale
+from mmext.inference.preprocessing import pair
+from mmext_svf.core.canvas import MEAN_BGR, Canvas, Sample, Size, pad, scale
 
 
 @TRANSFORMS.register_module()

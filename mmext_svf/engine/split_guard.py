@@ -7,6 +7,7 @@ from mmengine.runner import Runner
 from mmseg.registry import HOOKS
 
 from mmext.engine.wrapping import bare_model
+from mmext.io.checkpoints import dataset_meta_of
 from mmext.messages import name_some
 
 
@@ -28,7 +29,7 @@ class ClassSplitGuard(Hook):
         self._trained: dict[str, Any] = {}
 
     def after_load_checkpoint(self, runner: Runner, checkpoint: dict[str, Any]) -> None:
-        self._trained = checkpoint.get("meta", {}).get("dataset_meta", {})
+        self._trained = dataset_meta_of(checkpoint)
 
     def before_train(self, runner: Runner) -> None:
         own = runner.train_dataloader.dataset.metainfo

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from mmext.data.masks import IGNORE
 from mmext.engine.registries import sized
-from mmext.io.checkpoints import is_finished, read_checkpoint
+from mmext.io.checkpoints import dataset_meta_of, is_finished, read_checkpoint
 from mmext.io.weights import load_weights, under_prefix, weights_of
 from mmext_svf.core.canvas import off_canvas
 from mmext_svf.core.checkpoint import from_authors
@@ -105,7 +105,7 @@ class FewShotSegmentor(Segmentor, BaseSegmentor):
             if part is not None:
                 load_weights(part, under_prefix(state, prefix), path)
                 part.is_init = True
-        self.base_meta = checkpoint.get("meta", {}).get("dataset_meta", {})
+        self.base_meta = dataset_meta_of(checkpoint)
         print_log(f"Loaded the base-class PSPNet from {path}", "current")
 
     def adapt_checkpoint(self, state: dict[str, Tensor]) -> dict[str, Tensor]:

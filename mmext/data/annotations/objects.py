@@ -98,6 +98,11 @@ def class_name(text: object) -> str:
     return unicodedata.normalize("NFC", " ".join(words))
 
 
+def spelling(name: str) -> str:
+    """Return what is left of a class's name without case and such. Names that share it clash."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+
+
 @contextmanager
 def parsing(path: Path, syntax: type[Exception] = ValueError) -> Iterator[None]:
     """Name the file if it has a wrong or missing field, or its parser raises ``syntax``."""

@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -17,7 +16,7 @@ from xml.etree import ElementTree
 from mmext.data.annotations.coco import parse_coco
 from mmext.data.annotations.fitting import fit_to_image
 from mmext.data.annotations.labelme import parse_labelme
-from mmext.data.annotations.objects import AnnotatedImage, Annotations, parsing
+from mmext.data.annotations.objects import AnnotatedImage, Annotations, parsing, spelling
 from mmext.data.annotations.pairing import FileIndex
 from mmext.data.annotations.voc import parse_voc
 from mmext.data.annotations.yolo import YoloProject, find_project, is_name_list, parse_yolo
@@ -233,8 +232,7 @@ def _check_spellings(classes: Sequence[str]) -> None:
     """Single letters may differ in case alone. For longer names that is more likely a slip."""
     spelt: dict[str, str] = {}
     for name in classes:
-        key = unicodedata.normalize("NFKC", name).casefold().rstrip(".")
-        if len(name) > 1 and (first := spelt.setdefault(key, name)) != name:
+        if len(name) > 1 and (first := spelt.setdefault(spelling(name), name)) != name:
             raise ValueError(
                 f"The annotations have both '{first}' and '{name}'. Spell them alike, or list "
                 "both in classes."

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from tqdm import tqdm
 
 from mmext.data.masks import IGNORE
+from mmext.progress import with_progress
 from mmext_svf.core.checkpoint import merge_factors
 from mmext_svf.core.features import Encoder, resized
 from mmext_svf.core.fitting.examples import Example
@@ -88,7 +88,7 @@ def fit_model(
     encoder = Encoder(backbone, normalise, size)
     examples, owners = _examples(supports, encoder, scale, backbone.strides[0])
     lowers, features = [], []
-    for example in tqdm(examples, "Encoding", delay=2, leave=False):
+    for example in with_progress(examples, "Encoding", delay=2):
         lower = backbone.lower(normalise(torch.from_numpy(example.image).movedim(2, 0)[None]))
         features.append(backbone.upper(lower))
         lowers.append(Lower(features[-1][..., : lower.features.shape[3]], lower.tokens))
@@ -180,7 +180,7 @@ def _examples(
 ) -> tuple[list[Example], np.ndarray]:
     """Return the images or their tiles at the model's size, and which image each is from."""
     examples, owners = [], []
-    for number, support in enumerate(tqdm(supports, "Reading", delay=2, leave=False)):
+    for number, support in enumerate(with_progress(supports, "Reading", delay=2)):
         image, labels = support.image(), support.labels()
         for region in scale.regions(labels, max(_TILES // len(supports), _FEWEST_TILES)):
             pixels = resized(image[region], *encoder.prepare(image[region]).shape[2:])

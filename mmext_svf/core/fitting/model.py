@@ -62,11 +62,6 @@ class FittedSegmentor(nn.Module):
         )
 
 
-def check_format(version: int, source: object) -> None:
-    if version > FORMAT_VERSION:
-        raise ValueError(f"{source} has format version {version}. Upgrade mmext.")
-
-
 def refiner(follows_colours: bool) -> Refiner:
     return follow_colours if follows_colours else lambda probabilities, _: probabilities
 

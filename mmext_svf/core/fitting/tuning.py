@@ -13,8 +13,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import trange
 
+from mmext.progress import with_progress
 from mmext_svf.core.fitting.network import LayeredViT, Lower
 from mmext_svf.core.fitting.ridge import moments, others, regress, squared_error, total_weight
 from mmext_svf.core.fitting.validation import Folded
@@ -57,7 +57,7 @@ def tune(
     optimiser = torch.optim.Adam(values, LEARNING_RATE)
     schedule = torch.optim.lr_scheduler.LinearLR(optimiser, 1, 0, steps)
     batches = {}
-    for step in trange(steps, desc="Tuning singular values", delay=2, leave=False):
+    for step in with_progress(range(steps), "Tuning singular values", delay=2):
         turn, place = divmod(step, len(folds))
         if turn % _USES == 0:
             batches[place] = queries(folds[place])

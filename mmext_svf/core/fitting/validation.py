@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
 from mmext.data.masks import IGNORE
+from mmext.progress import with_progress
 from mmext_svf.core import concepts
 from mmext_svf.core.concepts import Concept
 from mmext_svf.core.drawing import Survey, draw
@@ -136,7 +136,7 @@ class Folded:
     def _opinions(self, settings: Settings, images: np.ndarray) -> list[Opinions]:
         """Return them for images that their heads have not seen."""
         opinions = {}
-        for fold in tqdm(set(self.folds[images]), "Cross-validating", delay=2, leave=False):
+        for fold in with_progress(set(self.folds[images]), "Cross-validating", delay=2):
             learnt = self._learn(settings, fold)
             for i in images[self.folds[images] == fold]:
                 opinions[i] = Opinions.of(self.features[i], *learnt)
