@@ -37,6 +37,9 @@ class NamedCocoMetric(CocoMetric):
         self.cat_ids = sorted(self._category_ids)  # as COCOeval orders its per-class results
         self.img_ids = [truth["img_id"] for truth, _ in results]
         ranks = np.searchsorted(self.cat_ids, self._category_ids)
+        if not (self.format_only or any(len(found["labels"]) for _, found in results)):
+            # mmdet would give no score at all.
+            return {f"{kind}_mAP": 0.0 for kind in self.metrics if kind in ("bbox", "segm")}
         return super().compute_metrics(
             [(t, {**p, "labels": ranks[p["labels"]]}) for t, p in results]
         )

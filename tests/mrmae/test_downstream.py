@@ -188,6 +188,9 @@ def test_classes_go_by_name_in_any_order(objects):
         metric.process({}, [dict(img_id=row["img_id"], ori_shape=(40, 80), pred_instances=found)])
     scores = metric.evaluate(2)
     assert (scores["coco/red_precision"], scores["coco/lime_precision"]) == (0, 1)
+    nothing = {key: values[:0] for key, values in found.items()}
+    metric.process({}, [dict(img_id=row["img_id"], ori_shape=(40, 80), pred_instances=nothing)])
+    assert metric.evaluate(1) == {"coco/bbox_mAP": 0}
 
 
 def test_upernets_masks_are_turned_and_checked(tmp_path, pretrained, objects, voc):
