@@ -61,11 +61,13 @@ class MaskFiles:
         # Folders name the classes, but say nothing of a label map's values.
         names = sorted(set().union(*self.class_folders.values()))
         self.legend = legend or replace(Legend.of(names), values={})
-        if not self.legend.names or len(set(self.legend.names)) < len(self.legend.names):
+        if not self.legend.names:
             raise ValueError(
-                "Set classes to distinct names for the mask values, or list them in "
-                f"{root / 'classes.txt'}; got {list(self.legend.names)}."
+                f"The masks' values have no names. List them in {root / 'classes.txt'}, one on "
+                "each line from the value 1. Or give them as classes, or in fit as --name."
             )
+        if len(set(self.legend.names)) < len(self.legend.names):
+            raise ValueError(f"The classes need distinct names; got {list(self.legend.names)}.")
 
     @cached_property
     def parts(self) -> dict[str, list[MaskedImage]]:
