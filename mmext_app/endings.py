@@ -12,8 +12,8 @@ from mmext.engine.history import REPORT, main_scores, outcomes, shown
 from mmext.engine.launch import Script
 from mmext.io.config_text import parse_config
 from mmext_app.jobs import Job
-from mmext_app.paths import has_checkpoint
 from mmext_app.progress import ProgressHook
+from mmext_app.runs import has_checkpoint
 from mmext_app.screen import say, say_facts
 
 

@@ -1,6 +1,5 @@
 """``--epochs``, ``--batch-size`` and ``--size``, as the overrides that they are in a config."""
 
-import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -33,7 +32,7 @@ class Flags:
                 raise ValueError("--epochs needs a config whose train_cfg has max_epochs.")
             options["train_cfg.max_epochs"] = self.epochs
             if not keeps_schedule and self.epochs != usual:
-                options |= _stretched_schedule(values, self.epochs / usual)
+                options |= _stretched_schedule(values, self.epochs)
         if self.batch_size:
             options["train_dataloader.batch_size"] = self.batch_size
         if self.size is not None:
@@ -41,24 +40,28 @@ class Flags:
         return options
 
 
-def _stretched_schedule(values: dict[str, Any], factor: float) -> dict[str, Any]:
+def _stretched_schedule(values: dict[str, Any], epochs: int) -> dict[str, Any]:
     """Keep the warm-up and each drop of the learning rate at its share of the run."""
     options: dict[str, Any] = {}
     length = values["train_cfg"]["max_epochs"]
+    factor = epochs / length
     for path, scheduler, _ in scoped_sections(values.get("param_scheduler"), "param_scheduler"):
         if not scheduler.get("by_epoch", True):
             continue
         if "milestones" in scheduler:
-            epochs = (max(round(epoch * factor), 1) for epoch in scheduler["milestones"])
-            options[joined(path, "milestones")] = list(epochs)
+            drops = (max(round(epoch * factor), 1) for epoch in scheduler["milestones"])
+            options[joined(path, "milestones")] = list(drops)
         digits = 6 if scheduler.get("convert_to_iter_based") else None
         points = {
             key: max(round(epoch * factor, digits), min(epoch, _SHORTEST_PHASE))
             for key in ("begin", "end", "T_max")
             if 0 < (epoch := scheduler.get(key) or 0) <= length  # a later end means never
         }
-        if points.get("begin", 0) >= points.get("end", math.inf):
-            return {}  # a trial that is too short for all the phases
+        if points.get("begin", 0) >= points.get("end", epochs):
+            raise ValueError(
+                f"--epochs {epochs} is too short for the phases of this config's learning rate, "
+                "such as its warm-up. Give more epochs."
+            )
         options |= {joined(path, key): epoch for key, epoch in points.items()}
     return options
 

@@ -12,7 +12,8 @@ from mmext.io.shipped import CONFIGS, find_config, shipped_configs
 from mmext.stack import require_module
 from mmext_app.flags import Flags
 from mmext_app.options import parsed_overrides
-from mmext_app.paths import check_exists, check_weights, has_checkpoint, nearest_path, saved_config
+from mmext_app.paths import check_exists, check_weights, nearest_path
+from mmext_app.runs import check_imports, has_checkpoint, other_data, saved_config
 from mmext_app.starting_weights import RANDOM, backbone_of, inspect_weights, weights_options
 from mmext_app.tasks import FINE_TUNING, TASKS, choose_config, task_folder
 
@@ -70,7 +71,9 @@ class Job:
             require_module("mmengine", "mmext")
         if self.values.get("runner_type") == "MMExtRunner":
             check_for_slips(self.values, self.overrides)
-        self.flags.options(self.values)
+        elif self.data:  # there, an override of data_root does not reach the data sets
+            raise ValueError(f"{self.config} is not built on mmext's configs, so it takes no DATA.")
+        self._flag_options()
         self._check_default_data()
 
     @property
@@ -105,7 +108,7 @@ class Job:
                 options[str(backbone_of(self.values["model"])[0])] = weights.backbone
         if weights:
             options |= weights_options(self.values, weights)
-        options |= self.flags.options(self.values, self.resumes and self.run is not None)
+        options |= self._flag_options()
         return [*(f"{key}={value}" for key, value in options.items()), *self.pairs]
 
     def load(self) -> Any:
@@ -114,6 +117,9 @@ class Job:
         from mmext.engine.overrides import with_overrides
 
         return with_overrides(self.config, overrides)
+
+    def _flag_options(self) -> dict[str, Any]:
+        return self.flags.options(self.values, self.resumes and self.run is not None)
 
     def _find_config(self) -> Path:
         if self.task:
@@ -127,7 +133,12 @@ class Job:
             check_weights(path := Path(self.target).expanduser())
             self.run = path if path.is_dir() else path.parent
             self.work_dir = self.work_dir or self.run
-        return saved_config(self.run) if self.run else config_of(self.target)
+        if self.run is None:
+            return config_of(self.target)
+        file, saved = saved_config(self.run)
+        if not (self.task or self.overrides.get("trust_checkpoint")):
+            check_imports(file, saved)
+        return file
 
     def _check_paths(self) -> None:
         root = self.overrides.get("data_root", self.data)
@@ -151,4 +162,5 @@ class Job:
         if self.task not in FINE_TUNING or {"checkpoint", "load_from"} & self.overrides.keys():
             return None
         pretraining = task_folder("pretrain", str(self.data))
-        return str(pretraining) if has_checkpoint(pretraining) else RANDOM
+        fits = has_checkpoint(pretraining) and not other_data(pretraining, str(self.data))
+        return str(pretraining) if fits else RANDOM

@@ -1,11 +1,8 @@
 """Checking the paths that a command is given. Nothing here imports torch for a wrong one."""
 
 import re
-from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
-
-from mmext.io.config_text import parse_config
 
 _BACKBONE_NAME = re.compile(r"[\w-]+\.(?!pth|safetensors)[\w-]+")
 
@@ -20,30 +17,9 @@ def check_weights(source: str | Path, may_be_name: bool = False) -> None:
     """Refuse what is no path, no URL and, if allowed, nothing like a backbone's name."""
     if _is_there(source) or (may_be_name and _BACKBONE_NAME.fullmatch(str(source))):
         return
-    names = "A backbone's name ends in a tag, as resnet18.tv_in1k does." * may_be_name
+    is_bare = may_be_name and not {".", "/"} & set(str(source))
+    names = "A backbone's name ends in a tag, as resnet18.tv_in1k does." * is_bare
     raise FileNotFoundError(f"No checkpoint at {source}. {nearest_path(source) or names}".strip())
-
-
-def has_checkpoint(folder: Path) -> bool:
-    return any(folder.glob("*.pth"))
-
-
-def saved_config(run: Path) -> Path:
-    """Return the config that a run saved. Of several, it is the one that its checkpoint fits."""
-    files = sorted(run.glob("*.py"), key=lambda path: path.stat().st_mtime, reverse=True)
-    if not (files and has_checkpoint(run)):
-        raise FileNotFoundError(f"{run} is no run: it lacks a checkpoint or its saved config.")
-    if len(files) == 1:
-        return files[0]
-    from mmext.io.checkpoints import read_checkpoint, stored_config
-
-    trained = stored_config(read_checkpoint(run))
-    for file in files:
-        with suppress(ValueError):  # the user's own code may lie there too
-            saved = parse_config(file.read_text("utf-8"))
-            if all(saved.get(key) == trained.get(key) for key in ("model", "train_dataloader")):
-                return file
-    raise ValueError(f"None of the configs in {run} fits its checkpoint. Give the one to use.")
 
 
 def _is_there(place: str | Path) -> bool:

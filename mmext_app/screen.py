@@ -37,8 +37,8 @@ def real_stdout() -> TextIO:
 def quiet(verbose: bool, level: int = logging.WARNING) -> Iterator[None]:
     """Send prints, log records and warnings to the log file of the latest run.
 
-    Those from mmext or the user's own code also reach the screen, once each. An error's traceback
-    goes to the log.
+    Those from mmext or the user's own code also reach the screen, once each. So does any library's
+    logged error. An exception's traceback goes to the log.
 
     Args:
         verbose: Change nothing.
@@ -106,7 +106,9 @@ class _Sink(io.TextIOBase):
                     file.handle(each)
 
     def _show(self, record: logging.LogRecord) -> None:
-        if record.levelno < self.level or not _is_worth_hearing():
+        if record.levelno < self.level:
+            return
+        if record.levelno < logging.ERROR and not _is_worth_hearing():
             return
         if (message := record.getMessage()) not in self._shown:
             self._shown.add(message)

@@ -43,7 +43,7 @@ _UNKNOWN_BACKBONE = "base"  # the ConvMAE that its authors publish, whose files 
 
 
 def task_folder(task: str, data: str) -> Path:
-    """Return the default work directory. Runs on other data do not displace each other."""
+    """Return the default work directory."""
     path = Path(data).expanduser()
     name = path.stem if path.is_file() else Path(abspath(path)).name
     return Path("work_dirs", f"{task}_{name}")

@@ -67,10 +67,12 @@ class ReportHook(Hook):
 
     def after_val_epoch(self, runner: Any, metrics: Any = None) -> None:
         drawn, self._drawn, self._seen = [*filter(None, self._drawn)], [], 0
-        if drawn and runner.iter:
-            self._latest = {f"Predictions after {position(runner, runner.iter)}": draw_sheet(drawn)}
-        elif drawn:
-            self._before = {"Predictions before training": draw_sheet(drawn)}
+        with _sparing_the_run(runner):
+            if drawn and runner.iter:
+                title = f"Predictions after {position(runner, runner.iter)}"
+                self._latest = {title: draw_sheet(drawn)}
+            elif drawn:
+                self._before = {"Predictions before training": draw_sheet(drawn)}
         self._draft(runner)
 
     def after_train_epoch(self, runner: Any) -> None:

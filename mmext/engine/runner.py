@@ -39,7 +39,7 @@ from mmext.engine.stopping import Termination
 from mmext.engine.waiting import clip_without_waiting, log_without_waiting
 from mmext.engine.watching import watchers
 from mmext.engine.wrapping import bare_model, check_sync_bn, ddp_options, wrap_on_cpu
-from mmext.io.checkpoints import latest_checkpoint, trusting
+from mmext.io.checkpoints import latest_checkpoint, meta_of, trusting
 from mmext.io.record import KEY as RECORD_KEY
 from mmext.io.weights import init_training_free
 from mmext.io.writing import locked, written_whole
@@ -73,6 +73,7 @@ class MMExtRunner(Runner):
         self._loaded = False
         self._job: str | None = None
         self._record: dict[str, Any] = {}
+        self._resumed_config: str | None = None
         # mmengine would give runners that start in one second the same logger and message hub.
         if number := next(_BUILT):
             filename = getattr(kwargs.get("cfg"), "filename", None) or "run"
@@ -278,6 +279,7 @@ class MMExtRunner(Runner):
         if not (self.start.resumes and self._training and filename == self.start.source):
             raise ValueError("To resume, set resume=True or resume_from=FILE in the config.")
         self._record = dict(record.record_of(self.start.checkpoint))
+        self._resumed_config = meta_of(self.start.checkpoint).get("cfg")
         self.epoch_steps = self._record.get("epoch_steps", 0)
         super().resume(filename, *args, **kwargs)
 
@@ -309,7 +311,10 @@ class MMExtRunner(Runner):
         name = Path(self.cfg.filename or f"{self.timestamp}.py").with_suffix(".py").name
         path = Path(self.work_dir, name)
         is_source = self.cfg.filename and path.resolve() == Path(self.cfg.filename).resolve()
-        if not path.exists() or (replace and not is_source):
+        # The run's own copy follows a resume that makes it longer. A file that a user wrote stays.
+        if not path.exists() or (
+            replace and (not is_source or path.read_text("utf-8") == self._resumed_config)
+        ):
             with written_whole(path) as partial:
                 partial.write_text(self.cfg.pretty_text, "utf-8")
 

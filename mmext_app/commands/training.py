@@ -25,6 +25,7 @@ from mmext_app.options import (
     reporting,
 )
 from mmext_app.paths import check_weights
+from mmext_app.runs import other_data
 from mmext_app.screen import quiet, say, say_facts
 from mmext_app.tasks import TASKS, task_folder
 
@@ -86,7 +87,25 @@ def train(
     for key in () if job.resumes else ("checkpoint", "load_from"):  # by then they may be gone
         if (source := job.overrides.get(key)) and "{fold}" not in source:
             check_weights(source)
+    _check_work_dir(job, is_given=bool(work_dir or job.overrides.get("work_dir")))
     _run(context, "train", job, rest, device, as_json)
+
+
+def _check_work_dir(job: Job, is_given: bool) -> None:
+    """Refuse to displace a run that the user has not asked to train again."""
+    if job.run and job.target.endswith(".pth"):
+        raise ValueError(
+            f"{job.target} is a checkpoint. To continue from it: mmext train {job.run} --resume "
+            f"{job.target}. To start a new run from it, give it as --weights."
+        )
+    if is_given or job.resumes:  # resuming compares the data itself
+        return
+    if job.run:
+        raise ValueError(
+            f"{job.run} holds a run. Add --resume to continue it, or --work-dir to repeat it."
+        )
+    if job.task and job.work_dir and (data := other_data(job.work_dir, str(job.data))):
+        raise ValueError(f"{job.work_dir} holds a run on other data, {data}. Give a --work-dir.")
 
 
 @app.command("test", cls=TakesOverrides, context_settings=_PASS_ON)
@@ -193,7 +212,7 @@ def _check_flags(context: typer.Context, script: Script, job: Job, rest: list[st
         return
     own = [flag for parameter in context.command.params for flag in parameter.opts]
     for flag in (word.partition("=")[0] for word in rest if word.startswith("--")):
-        if not any(name.startswith(flag) for name in known):  # it takes abbreviations
+        if flag not in known:  # it would take an abbreviation, which ours would then override
             nearest = get_close_matches(flag, [*own, *known, "--verbose"], 1)
             hint = "".join(f" Did you mean {name}?" for name in nearest)
             raise ValueError(f"mmext {script} has no flag {flag} for this config.{hint}")

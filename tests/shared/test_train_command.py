@@ -36,6 +36,12 @@ MISTAKES = {
     "train reid": "Give your data right after the task",
     "train reid potos": "There is no file or folder potos. Did you mean photos?",
     "train reid photos --epoch 3": "no flag --epoch for this config. Did you mean --epochs?",
+    "train reid photos --work mine": "no flag --work for this config.",
+    "train reid outlined": "work_dirs/reid_outlined holds a run on other data, photos.",
+    "train work_dirs/reid_outlined": "Add --resume to continue it",
+    "train work_dirs/reid_outlined/epoch_1.pth --resume": "epoch_1.pth is a checkpoint.",
+    "train plain.py photos": "it takes no DATA",
+    "train mrmae_convvit-base_8xb128-400e_in1k photos --epochs 2": "--epochs 2 is too short",
     "train reid photos --weights run": "No checkpoint at run.",
     "train reid photos --resume gone.pth": "No checkpoint at gone.pth.",
     "train reid photos --device gpu": "--device must be cpu, cuda or cuda:N",
@@ -81,10 +87,40 @@ def mmext(line):
     return result.output.splitlines()
 
 
+def saved_run(folder, text):
+    Path(folder).mkdir(parents=True)
+    Path(folder, "epoch_1.pth").touch()
+    Path(folder, "saved.py").write_text(f"runner_type = 'MMExtRunner'\nwork_dir = 'x'\n{text}")
+
+
 def test_mistakes_are_named_before_torch_is_imported():
+    saved_run("work_dirs/reid_outlined", "data_root = 'photos'")
+    Path("plain.py").write_text("data_root = 'coco'")
     answers = json.loads(run_script("-c", TRY_EACH, *MISTAKES))
     for (line, cause), (message, has_torch) in zip(MISTAKES.items(), answers, strict=True):
         assert (cause in message, has_torch) == (True, False), (line, message)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("x = open('ran', 'w').name", "is no run"),
+        ('dict = exec\nx = dict(\'open("ran", "w")\')', "is no run"),
+        ("_base_ = '../other.py'", "is no run"),
+        ("custom_imports = dict(imports=['mine'])", "custom_imports.imports=.'mine'"),
+        ("custom_hooks = [dict(type='mine.Hook')]", "custom_hooks.0.type=mine.Hook"),
+        ("trust_checkpoint = True", "it has trust_checkpoint=True"),
+        ("runner_type = 'Runner'", "runner_type=Runner"),
+    ],
+)
+def test_a_runs_config_may_not_bring_code(text, cause):
+    saved_run("theirs", text)
+    for target in ("theirs", "theirs/epoch_1.pth"):
+        with pytest.raises((ValueError, FileNotFoundError), match=cause):
+            Job(target)
+    assert not Path("ran").exists()
+    if cause != "is no run":
+        assert Job("theirs", pairs=["trust_checkpoint=True"]).config == Path("theirs/saved.py")
 
 
 def test_a_task_trains_quietly_reports_and_is_tested_and_resumed_by_its_folder(monkeypatch):
@@ -134,6 +170,8 @@ def test_a_task_trains_quietly_reports_and_is_tested_and_resumed_by_its_folder(m
     }
     assert Job("reid", "photos", weights=str(run)).load().model.backbone.arch == "tiny"
     run.rename("work_dirs/pretrain_photos")
+    assert "load_from=work_dirs/pretrain_photos" not in Job("classify", "photos").settle()
+    shutil.rmtree(data)  # as if it had moved to photos
     assert "load_from=work_dirs/pretrain_photos" in Job("classify", "photos").settle()
 
 
@@ -142,27 +180,28 @@ def test_a_terminal_gets_a_bar_and_a_resumed_run_keeps_its_scores(methods, monke
         def isatty(self):
             return True
 
-    def train(*flags):
+    def train(line):
         with monkeypatch.context() as patch:
             patch.setattr(sys, "stdout", lines := Terminal())
             patch.setattr(sys, "stderr", bars := Terminal())
-            main.app(["train", "small.py", "--work-dir", "run", *flags], standalone_mode=False)
+            main.app(["train", *line.split()], standalone_mode=False)
         return lines.getvalue(), bars.getvalue()
 
     cfg = load_config(methods["spcl"], {"default_hooks.start.type": "StartScoreHook"})
     cfg.update(val_dataloader=cfg.test_dataloader, val_evaluator=cfg.test_evaluator, val_cfg={})
     cfg.dump("small.py")
-    lines, bars = train()
+    lines, bars = train("small.py --work-dir run")
     assert re.search(r"Epoch 2/2 +\d+%\|.*\| \d\d:\d\d left", bars)
     assert re.findall(r"^Epoch (\d)/2  loss \S+  reid/mAP", lines, re.M) == ["2"]
     before = re.search(r"Before training  reid/mAP (\S+)", lines)[1]
-    lines, _ = train("--resume", "--cfg-options", "train_cfg.max_epochs=3")
+    lines, _ = train("run --resume --epochs 3")
     assert "Before training" not in lines
     assert f"({before} before training)" in lines
     page = Path("run/report.html").read_text()
-    assert re.search("<pre>mmext train small.py --work-dir run</pre>\n.*resumed.*epochs=3", page)
+    assert re.search("<pre>mmext train small.py --work-dir run</pre>\n.*resumed.*epochs 3", page)
     assert "Nearest training crops" in page
     assert stored_config(read_checkpoint("run"))["train_cfg"]["max_epochs"] == 3
+    assert Job("run").values["train_cfg"]["max_epochs"] == 3  # for the next resume
 
 
 @pytest.mark.parametrize(
@@ -228,6 +267,7 @@ print("{name} prints")"""
         speak("mine", "/home/mine.py")
         speak("mine", "/home/mine.py")
         speak("mmdet", "/src/mmdet.py")
+        exec("log.error('mmdet fails')", dict(log=logging.getLogger("mmdet"), __name__="mmdet"))
         raise KeyError("crash")
 
     MMLogger.get_instance("quiet_test_without_a_file")
@@ -237,7 +277,8 @@ print("{name} prints")"""
             run()
     out, err = capsys.readouterr()
     assert out == ""
-    assert err == "".join(f"warning: mine {verb}\n" for verb in ("logs", "has a logger", "warns"))
+    heard = ("mine logs", "mine has a logger", "mine warns", "mmdet fails")
+    assert err == "".join(f"warning: {text}\n" for text in heard)
     log = Path("run.log").read_text()
     for name in ("timm", "mine", "mmdet"):
         assert all(f"{name} {verb}" in log for verb in ("logs", "has a logger", "warns", "prints"))
