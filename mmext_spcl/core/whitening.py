@@ -8,6 +8,7 @@ from torch.nn import functional as F
 MOST_WHITENED_ON = 5000
 """Crops. Of more, a sample is enough for an untrained model."""
 _FLOOR = 0.05  # of the mean variance: directions below it are not stretched further
+_FLOOR_WITHIN = 0.3  # the same for the variance within known identities
 _PRIOR = 8  # crops. With about as few, little is stretched
 
 
@@ -46,7 +47,8 @@ class Whitening(nn.Module):
             if identities is not None and (identities >= 0).any():
                 known = identities >= 0
                 units = F.normalize(centred[torch.from_numpy(known)] @ matrix)
-                matrix = matrix @ _damping(_deviations(units, identities[known]), 1 / width, 0.5)
+                within = _deviations(units, identities[known])
+                matrix = matrix @ _damping(within, _FLOOR_WITHIN / width, 0.5)
         if self.mean is None or self.matrix is None:
             self.mean, self.matrix = torch.empty_like(mean), mean.new_empty(width, width)
         # Not quite the whole mean, which would leave nothing of a lone crop or of copies.
