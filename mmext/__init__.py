@@ -1,3 +1,3 @@
 """What the plugins share. It knows none of them."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -464,6 +464,6 @@ def test_every_command_has_an_example():
         for g in app.registered_groups
         for c in g.typer_instance.registered_commands
     ]
-    assert len(names) == 17
+    assert len(names) == 18
     for name in names:
         assert f"Example: mmext {name}" in CliRunner().invoke(app, [name, "--help"]).output
