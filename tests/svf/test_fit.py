@@ -110,8 +110,13 @@ def test_copies_of_an_image_cannot_raise_the_score(tmp_path, small):
     assert found.miou < 30
 
 
+def as_flags(options):
+    flags = {f"--{key}".replace("pretrained", "weights"): value for key, value in options.items()}
+    return [text for pair in flags.items() for text in pair]
+
+
 def test_one_image_gives_a_model_and_says_that_it_has_no_score(tmp_path, small):
-    flags = [text for key, value in small.items() for text in (f"--{key}", value)]
+    flags = as_flags(small)
     model = tmp_path / "model.safetensors"
     printed = run("fit", write(tmp_path / "one", [scene(0)]), "--out", model, *flags)
     assert "mIoU: none\n" in printed
@@ -122,7 +127,7 @@ def test_one_image_gives_a_model_and_says_that_it_has_no_score(tmp_path, small):
 
 def test_rare_and_missing_classes_keep_their_numbers(tmp_path, small):
     scenes = [scene(0, (1, 3)), *(scene(i, (1,)) for i in range(1, 4))]
-    flags = [text for key, value in small.items() for text in (f"--{key}", value)]
+    flags = as_flags(small)
     root = write(tmp_path / "rare", scenes, ("red", "blue", "green"))
     result = json.loads(run("fit", root, "--out", tmp_path / "m.safetensors", "--json", *flags))
     assert result["shown"] == dict(red=4, blue=0, green=1)
