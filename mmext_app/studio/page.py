@@ -1,6 +1,7 @@
 """The Gradio page: its layout, and which control calls what."""
 
-from collections.abc import Callable
+import asyncio
+from collections.abc import AsyncIterator, Callable
 from functools import partial, wraps
 from pathlib import Path
 from typing import Any
@@ -97,6 +98,7 @@ class _Page:
 
     def connect(self, blocks: gr.Blocks) -> None:
         quiet: Values = dict(show_progress="hidden", api_visibility="undocumented")
+        blocks.load(_hold_stream, concurrency_limit=None, **quiet)
         quiet["concurrency_limit"] = 1  # Gradio's default comes from the environment
         state = {self.handle, self.ticket, self.name, self.classes, self.keeps}
         editing = [self.canvas, self.handle, self.ticket, self.name, self.classes, self.threshold]
@@ -255,6 +257,16 @@ class _Page:
         value = canvas_value(self.studio, name, sheet)
         named = {self.handle: value["handle"], self.ticket: value["ticket"]}
         return {self.canvas: gr.update(value=value), **named}
+
+
+async def _hold_stream() -> AsyncIterator[None]:
+    """Run as long as the tab is open.
+
+    Gradio closes a tab's stream of results when nothing runs, and loses an event that starts then.
+    """
+    while True:
+        yield
+        await asyncio.sleep(2)
 
 
 def _told(handler: Callable[..., Values]) -> Callable[..., Values]:

@@ -17,7 +17,7 @@ from mmext_app.studio.studio import Studio
 # Gradio's other routes take uploads, redirect, and serve the files that any Gradio app has cached.
 _ROUTES = re.compile(
     r"|config|theme\.css|(assets|static|svelte)/.+"
-    r"|gradio_api/(app_id|heartbeat/\w+|info|queue/(data|join)|run/predict)"
+    r"|gradio_api/(app_id|info|queue/(data|join)|run/predict)"
 )
 # Whatever a release of Gradio links to, the browser loads nothing from elsewhere.
 _POLICY = b"default-src 'self' 'unsafe-inline' 'unsafe-eval' blob: data:; frame-ancestors 'none'"
@@ -28,7 +28,7 @@ def serve(studio: Studio, listener: socket.socket, announce: Callable[[str], Non
     root = f"/{secrets.token_urlsafe(16)}"
     app = gr.mount_gradio_app(
         FastAPI(),
-        build_page(studio),
+        page := build_page(studio),
         root,
         footer_links=[],
         run_history=False,  # it would copy every result into the browser's storage
@@ -38,6 +38,8 @@ def serve(studio: Studio, listener: socket.socket, announce: Callable[[str], Non
         theme=gr.themes.Default(font=[gr.themes.Font("system-ui"), gr.themes.Font("sans-serif")]),
         css=style(),
     )
+    # A browser opens six connections to a server, and each tab already holds one.
+    page.config["connect_heartbeat"] = False
     config = uvicorn.Config(
         _guarded(app, root), log_level="critical", ws="none", timeout_graceful_shutdown=1
     )
