@@ -54,6 +54,7 @@ def example_times(page: Page, count: int, examples: int) -> list[float]:
             page.keyboard.press("a")  # leaves the image that was drawn on
             page.locator("#hint").get_by_text("Predicted").wait_for()
         page.wait_for_timeout(_PAUSE * (3 if done <= 2 else 1))
+        title = page.locator("#title").inner_text()
         if done == 1:
             draw(page, "box", [(0.15, 0.15), (0.8, 0.85)])
         else:
@@ -61,6 +62,8 @@ def example_times(page: Page, count: int, examples: int) -> list[float]:
         start = time.perf_counter()
         page.wait_for_function(_SHOWS, arg=f"of {count - done:,},")
         times.append(time.perf_counter() - start)
+        if done > 1:  # an image that needs tiles opens later than the grid changes
+            page.locator("#title").filter(has_not_text=title).wait_for()
     return times
 
 
